@@ -1,0 +1,1 @@
+"""One package for each framework. A process imports only one of them."""

@@ -1,0 +1,87 @@
+"""Picks a command, parses its flags, and turns errors into an exit status.
+
+A command is a module with `define_flags(flag_values)` and `main(flag_values) -> int`. Its docstring
+is its help. It imports what is heavy inside `main`, so that --help stays quick.
+"""
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+from absl import flags
+
+from algorithmic_efficiency import __version__
+from algorithmic_efficiency.errors import InputError, unknown_name
+
+# Command -> its module in this package, and its line in the overview.
+COMMANDS = {
+    "run": ("run", "Train one submission on one workload."),
+    "score": ("score", "Score a folder of logs and write the report."),
+    "data prepare": ("data_prepare", "Download or convert a workload's data."),
+    "data verify": ("data_verify", "Check prepared data against its manifest."),
+    "list": ("listing", "List the workloads and the bundled algorithms."),
+}
+_HELP_FLAGS = frozenset({"-h", "-help", "--help", "--helpshort", "--helpfull"})
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _log_to_stderr()
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def _dispatch(words: list[str]) -> int:
+    if words == ["--version"]:
+        print(f"algorithmic-efficiency {__version__}")
+        return 0
+    for command, (module_name, _) in COMMANDS.items():
+        prefix = command.split()
+        if words[: len(prefix)] == prefix:
+            module = importlib.import_module(f"{__package__}.{module_name}")
+            return _run(command, module, words[len(prefix) :])
+    if not words or words == ["help"] or _HELP_FLAGS.intersection(words):
+        print("Usage: algoeff COMMAND [flags]\n")
+        for command, (_, summary) in COMMANDS.items():
+            print(f"  {command:<14}{summary}")
+        print("\n`algoeff COMMAND --help` shows a command's flags.")
+        return 0
+    typed = " ".join(word for word in words[:2] if not word.startswith("-"))
+    raise unknown_name("command", typed, COMMANDS)
+
+
+def _run(command: str, module: ModuleType, arguments: list[str]) -> int:
+    values = flags.FlagValues()
+    module.define_flags(values)
+    if _HELP_FLAGS.intersection(arguments):
+        print(f"Usage: algoeff {command} [flags]\n\n{module.__doc__}")
+        print(values.get_help().partition(":\n")[2])
+        return 0
+    see_help = f"See `algoeff {command} --help`."
+    try:
+        leftover = values([command, *arguments])[1:]
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise InputError(f"{str(error).strip().rstrip('.')}\n{see_help}") from None
+    if leftover:
+        raise InputError(f"Unexpected argument {leftover[0]!r}: write --name=value. {see_help}")
+    return module.main(values)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + super().format(record)
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("algorithmic_efficiency").setLevel(logging.INFO)

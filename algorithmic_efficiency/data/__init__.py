@@ -1,0 +1,1 @@
+"""Preparing data, and reading it as batches. NumPy only."""

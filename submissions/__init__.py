@@ -1,0 +1,1 @@
+"""The bundled algorithms, one folder each."""
