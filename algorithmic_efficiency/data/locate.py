@@ -1,0 +1,208 @@
+"""From a workload and --data_dir to its prepared data, making that first where a run may."""
+
+import hashlib
+import json
+import logging
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from algorithmic_efficiency.data import store, writer
+from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
+from algorithmic_efficiency.data.store import Prepared
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.workload_spec import WorkloadSpec
+
+_log = logging.getLogger(__name__)
+
+DEFAULT_DATA_DIR = "~/data"
+# Prepared data has a folder of its own, as the official set-up uses the names ogbg and mnist too.
+SUBFOLDER = "algoeff"
+# Up to this size a source is known by its bytes; beyond it, by its files' sizes and times.
+_MAX_HASHED_BYTES = 64 << 20
+
+
+def open_data(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) -> Prepared:
+    """The data of a run. Makes a mini or converts an official folder, and never downloads."""
+    recipe: Bundled | External = preparer.RECIPES[spec.dataset]
+    data_dir = data_dir.expanduser()
+    folder = find_prepared(spec.dataset, data_dir)
+    if isinstance(recipe, Bundled):
+        data = _open(folder, spec) if folder else _open_cached(spec.dataset, recipe)
+        data.unofficial_reason = _differs_from_pin(spec.dataset, recipe, data.content_hash)
+        if data.unofficial_reason:
+            _log.warning(
+                "%s. Install %s and delete %s.", data.unofficial_reason, recipe.package, data.folder
+            )
+        return data
+    # What the user prepared is never replaced unasked.
+    if folder and not _was_converted_by_a_run(folder):
+        return _open(folder, spec)
+    if data_dir.is_dir() and (source := find_source(recipe, data_dir, {})):
+        return _open_converted(spec.dataset, source, data_dir)
+    if folder:
+        return _open(folder, spec)
+    raise not_prepared(spec, recipe, data_dir)
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("ALGOEFF_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("algoeff")
+
+
+def destination(dataset: str, data_dir: Path) -> Path:
+    return data_dir / SUBFOLDER / dataset
+
+
+def find_prepared(dataset: str, data_dir: Path) -> Path | None:
+    """The dataset's folder, whether `data_dir` is that folder, its parent or its grandparent."""
+    try:
+        if (folder := destination(dataset, data_dir)).is_dir():
+            return folder
+        for folder in (data_dir / dataset, data_dir):
+            if _peek(folder).get("dataset") == dataset:
+                return folder
+    except OSError as error:
+        raise InputError(f"Cannot read --data_dir={data_dir}: {error.strerror}.") from None
+    return None
+
+
+def find_source(recipe: External, path: Path, options: Options) -> Source | None:
+    try:
+        return recipe.find(path, options)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def cached_folder(dataset: str, identity: str) -> Path:
+    return cache_dir() / "data" / f"{dataset}-{identity[:16]}"
+
+
+def not_prepared(spec: WorkloadSpec, recipe: Bundled | External, data_dir: Path) -> InputError:
+    command = f"algoeff data prepare --workload={spec.name} --data_dir={shlex.quote(str(data_dir))}"
+    if isinstance(recipe, Bundled):
+        remedy = f"Run: {command}"
+    elif recipe.downloads:
+        remedy = (
+            f"To download it, run: {command}\n"
+            f"If you have it already, add --source=PATH: {recipe.expected}."
+        )
+    else:
+        remedy = f"Run: {command} --source=PATH\nPATH is {recipe.expected}."
+    return InputError(f"{data_dir} holds no data for {spec.name}. {remedy}")
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether `folder` may be written or made. Missing write bits bind the superuser too."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    return bool(existing.stat().st_mode & 0o222) and os.access(existing, os.W_OK)
+
+
+def fingerprint(source: Source, options: Options) -> str:
+    digest = hashlib.sha256(json.dumps(dict(options), sort_keys=True).encode())
+    try:
+        small = sum(path.stat().st_size for path in source.files) <= _MAX_HASHED_BYTES
+        for path in source.files:
+            if small:
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+            else:
+                status = path.stat()
+                digest.update(f"{status.st_size} {status.st_mtime_ns};".encode())
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return digest.hexdigest()
+
+
+def make_bundled(folder: Path, dataset: str, recipe: Bundled) -> None:
+    _log.info("Making %s in %s", dataset, folder)
+    origin = {"source": "bundled", "fingerprint": recipe.content_hash}
+    with writer.writing(folder, dataset, origin) as output:
+        recipe.make(output)
+        output.unofficial_reason = _differs_from_pin(dataset, recipe, output.content_hash)
+
+
+def convert(folder: Path, dataset: str, source: Source, origin: dict[str, Any]) -> None:
+    _log.info("Converting %s into %s", source.path, folder)
+    with writer.writing(folder, dataset, {"source": str(source.path.absolute()), **origin}) as out:
+        source.convert(out)
+
+
+def _open(folder: Path, spec: WorkloadSpec) -> Prepared:
+    data = Prepared(folder)
+    if data.dataset != spec.dataset:
+        raise InputError(
+            f"{folder} holds {data.dataset!r}, but {spec.name} needs {spec.dataset!r}. "
+            "Move it away, or choose another --data_dir."
+        )
+    return data
+
+
+def _open_cached(dataset: str, recipe: Bundled) -> Prepared:
+    folder = cached_folder(dataset, recipe.content_hash)
+    return _open_or_make(folder, recipe.content_hash, lambda: make_bundled(folder, dataset, recipe))
+
+
+def converted_folders(dataset: str, data_dir: Path, identity: str) -> tuple[Path, Path]:
+    """Where a run keeps its copy of an official folder: beside that, or else in the cache."""
+    return destination(dataset, data_dir), cached_folder(dataset, identity)
+
+
+def _open_converted(dataset: str, source: Source, data_dir: Path) -> Prepared:
+    identity = fingerprint(source, {})
+    beside, cached = converted_folders(dataset, data_dir, identity)
+    for candidate in (beside, cached):
+        if data := _open_if_current(candidate, identity):
+            return data
+    folder = beside if is_writable(beside.parent) else cached
+    origin = {"fingerprint": identity, "automatic": True}
+    return _open_or_make(folder, identity, lambda: convert(folder, dataset, source, origin))
+
+
+def _open_or_make(folder: Path, identity: str, make: Callable[[], None]) -> Prepared:
+    if data := _open_if_current(folder, identity):
+        return data
+    with writer.exclusive(folder):
+        # Another process may have made it while this one waited.
+        if data := _open_if_current(folder, identity):
+            return data
+        if folder.exists():
+            _log.warning("%s is damaged, or its source has changed. Making it again.", folder)
+        make()
+        return Prepared(folder)
+
+
+def _open_if_current(folder: Path, identity: str) -> Prepared | None:
+    try:
+        data = Prepared(folder)
+    except store.DamagedError:
+        return None
+    return data if data.origin.get("fingerprint") == identity else None
+
+
+def _was_converted_by_a_run(folder: Path) -> bool:
+    origin = _peek(folder).get("origin")
+    return isinstance(origin, dict) and origin.get("automatic") is True
+
+
+def _peek(folder: Path) -> dict[str, Any]:
+    """The manifest, unchecked. Empty where there is none."""
+    try:
+        return store.read_json_object(folder / store.MANIFEST)
+    except (OSError, ValueError):
+        return {}
+
+
+def _differs_from_pin(dataset: str, recipe: Bundled, content_hash: str) -> str | None:
+    if content_hash == recipe.content_hash:
+        return None
+    return (
+        f"{dataset} has the content hash {content_hash[:12]}, "
+        f"not the pinned {recipe.content_hash[:12]}"
+    )

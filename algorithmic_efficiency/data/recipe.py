@@ -1,0 +1,56 @@
+"""What a workload's prepare.py declares: `RECIPES`, a dict from dataset name to a recipe."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from algorithmic_efficiency.data.writer import Writer
+
+# Flags of `algoeff data prepare` that only some datasets take, where the user gave them.
+Options = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Bundled:
+    """Data that comes with an installed package, and is made on first use."""
+
+    make: Callable[[Writer], None]
+    # The `Prepared.content_hash` of the data on which the workload's target was set.
+    content_hash: str
+    # The distribution, and a version of it that gives that hash.
+    package: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Data in someone else's format, recognised but not yet read."""
+
+    path: Path
+    # Everything that `convert` reads, so that a change is noticed.
+    files: Sequence[Path]
+    convert: Callable[[Writer], None]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Download:
+    url: str
+    size_bytes: int
+    sha256: str
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class External:
+    """Data that is downloaded, or that the user has."""
+
+    # Recognises a file or folder by its names. Every run calls it on --data_dir: keep it quick.
+    find: Callable[[Path, Options], Source | None]
+    # Completes "Expected ...".
+    expected: str
+    # `find` must recognise a folder that holds these.
+    downloads: Sequence[Download] = ()
+    options: Sequence[str] = ()
