@@ -1,0 +1,1 @@
+"""What the algorithms have in common. They import it absolutely, so a copied folder still runs."""

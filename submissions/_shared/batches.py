@@ -1,0 +1,43 @@
+"""The baselines' batch sizes and their choice of data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from algorithmic_efficiency import spec
+
+_BATCH_SIZES = {
+    "criteo1tb": 262_144,
+    "fastmri": 32,
+    "imagenet_resnet": 1024,
+    "imagenet_resnet_silu": 512,
+    "imagenet_resnet_gelu": 512,
+    "imagenet_vit": 1024,
+    "librispeech_conformer": 256,
+    "librispeech_deepspeech": 256,
+    "ogbg": 512,
+    "wmt": 128,
+    "finewebedu_lm": 64,
+    "mnist": 16,
+    # No published entry has one. The step hint is 100 passes over 50,000 images at this size.
+    "cifar": 1024,
+}
+
+
+def get_batch_size(workload_name: str) -> int:
+    if workload_name not in _BATCH_SIZES:
+        # A ValueError makes the harness ask again with the name of the base workload.
+        raise ValueError(f"No batch size for the workload {workload_name!r}.")
+    return _BATCH_SIZES[workload_name]
+
+
+def data_selection(
+    workload: spec.Workload,
+    input_queue: Iterator[dict[str, Any]],
+    optimizer_state: spec.OptimizerState,
+    current_param_container: spec.ParameterContainer,
+    model_state: spec.ModelAuxiliaryState,
+    hyperparameters: spec.Hyperparameters,
+    global_step: int,
+    rng: spec.RandomState,
+) -> dict[str, Any]:
+    return next(input_queue)

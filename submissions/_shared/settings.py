@@ -1,0 +1,105 @@
+"""From a point of a search space, or from none, to an algorithm's checked settings."""
+
+import dataclasses
+import math
+import numbers
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, Self
+
+from algorithmic_efficiency import spec
+from algorithmic_efficiency.errors import InputError, unknown_name
+
+
+class Rule(NamedTuple):
+    """The values that a setting may take. A field names its rule with `Annotated`."""
+
+    expected: str
+    accepts: Callable[[Any], bool]
+    convert: Callable[[Any], Any] = lambda value: value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf
+
+
+def number(bounds: str, within: Callable[[float], bool]) -> Rule:
+    return Rule(f"a number {bounds}", lambda value: _is_number(value) and within(value), float)
+
+
+def whole_number(least: int) -> Rule:
+    return Rule(
+        f"a whole number, {least} or more",
+        lambda value: _is_number(value) and value == int(value) and value >= least,
+        int,
+    )
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(f"one of {', '.join(choices)}", lambda value: value in choices)
+
+
+def optional(rule: Rule) -> Rule:
+    return Rule(
+        f"{rule.expected}, or null",
+        lambda value: value is None or rule.accepts(value),
+        lambda value: None if value is None else rule.convert(value),
+    )
+
+
+POSITIVE = number("above 0", lambda value: value > 0)
+NOT_NEGATIVE = number("of 0 or more", lambda value: value >= 0)
+BELOW_ONE = number("from 0 to below 1", lambda value: 0 <= value < 1)
+
+Positive = Annotated[float, POSITIVE]
+NotNegative = Annotated[float, NOT_NEGATIVE]
+Fraction = Annotated[float, number("from 0 to 1", lambda value: 0 <= value <= 1)]
+Beta = Annotated[float, BELOW_ONE]
+OneMinusBeta = Annotated[float, number("above 0 and at most 1", lambda value: 0 < value <= 1)]
+Switch = Annotated[bool, Rule("true or false", lambda value: isinstance(value, bool))]
+
+# The harness builds these into the model, so a point may have them and no algorithm reads them.
+_DROPOUT_NAMES = ("dropout_rate", "aux_dropout_rate")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the shared gradient step reads. An algorithm adds its own fields in a subclass."""
+
+    label_smoothing: Fraction = 0.0
+    # None leaves it to the harness: the point's rate if it has one, or else the workload's.
+    dropout_rate: Annotated[float | None, optional(BELOW_ONE)] = None
+    # The largest norm of all gradients together.
+    grad_clip: Annotated[float | None, optional(POSITIVE)] = None
+
+    def __post_init__(self) -> None:
+        hints = typing.get_type_hints(type(self), include_extras=True)
+        for field in dataclasses.fields(self):
+            for rule in getattr(hints[field.name], "__metadata__", ()):
+                value = _checked(field.name, getattr(self, field.name), rule)
+                object.__setattr__(self, field.name, value)
+
+    def at(self, hyperparameters: spec.Hyperparameters) -> Self:
+        """These settings under self-tuning; otherwise the point's, with these for what it omits.
+
+        As in the official baselines, a point gets no smoothing or clipping unless it asks.
+        """
+        if hyperparameters is None:
+            return self
+        point = dict(hyperparameters._asdict())
+        for name in _DROPOUT_NAMES:
+            _checked(name, point.pop(name, None), optional(BELOW_ONE))
+        names = {field.name for field in dataclasses.fields(self)}
+        for name in point:
+            if name not in names:
+                raise unknown_name("hyperparameter", name, sorted({*names, *_DROPOUT_NAMES}))
+        return dataclasses.replace(self, **{**dataclasses.asdict(Settings()), **point})
+
+
+def _checked(name: str, value: Any, rule: Rule) -> Any:
+    if not rule.accepts(value):
+        raise InputError(
+            f"The hyperparameter {name} is {value!r}, but must be {rule.expected}. "
+            "Correct it in the search space."
+        )
+    return rule.convert(value)

@@ -1,0 +1,1 @@
+"""NAdamW with warm-up and cosine decay: the benchmark's baseline."""

@@ -1,0 +1,1 @@
+"""The bundled algorithms, driven through their submission functions."""
