@@ -7,6 +7,10 @@ from tests.algorithms.driver import FRAMEWORKS, Golden, assert_close
 CASES = (
     "nadamw_jax",
     "nadamw_pytorch",
+    "schedule_free_v1",
+    "schedule_free_v1_large_steps",
+    "schedule_free_v2",
+    "schedule_free_v2_large_steps",
 )
 
 

@@ -1,0 +1,55 @@
+"""Schedule-Free AdamW's hyperparameters and batch sizes, for both frameworks."""
+
+import dataclasses
+from typing import Annotated
+
+from algorithmic_efficiency.submissions._shared import batches
+from algorithmic_efficiency.submissions._shared.settings import (
+    Beta,
+    Fraction,
+    NotNegative,
+    Positive,
+    Settings,
+    Switch,
+    number,
+    one_of,
+    optional,
+)
+
+# Far above any use, and low enough that the weights of the average stay finite and above 0.
+_POWER = number("from 0 to 10", lambda value: 0 <= value <= 10)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScheduleFreeSettings(Settings):
+    # v1 is the competition entry, and v2 its authors' revision.
+    version: Annotated[str, one_of("v1", "v2")] = "v2"
+    learning_rate: NotNegative
+    # At 1, y would hold no trace of x, which PyTorch recovers from it.
+    one_minus_beta1: Beta
+    beta2: Beta
+    weight_decay: NotNegative
+    warmup_factor: Fraction
+    epsilon: Positive = 1e-8
+    # Step t, at the rate g, has the weight t^r * g^weight_lr_power in the average.
+    # None means the version's own r.
+    r: Annotated[float | None, optional(_POWER)] = None
+    weight_lr_power: Annotated[float, _POWER] = 2.0
+    # Whether to start over at half the rate when validation has not improved.
+    restarts: Switch = False
+
+
+SELF_TUNING = ScheduleFreeSettings(
+    learning_rate=0.0025,
+    one_minus_beta1=0.1,
+    beta2=0.9955159689799007,
+    weight_decay=0.08121616522670176,
+    warmup_factor=0.02,
+    label_smoothing=0.2,
+)
+
+_BATCH_SIZES = {"fastmri": 16, "librispeech_conformer": 224, "librispeech_deepspeech": 128}
+
+
+def get_batch_size(workload_name: str) -> int:
+    return _BATCH_SIZES.get(workload_name) or batches.get_batch_size(workload_name)
