@@ -11,6 +11,10 @@ CASES = (
     "schedule_free_v1_large_steps",
     "schedule_free_v2",
     "schedule_free_v2_large_steps",
+    "shampoo_point1_adam_graft",
+    "shampoo_point2_short_horizon",
+    "shampoo_point3_sgd_graft",
+    "shampoo_point4_root2_momentum",
 )
 
 

@@ -1,0 +1,94 @@
+"""From a tree of Flax parameters to batches of equal blocks, and back."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from algorithmic_efficiency.submissions._shared.jax_training import Tree
+
+from . import blocks
+
+
+class _Arrangement(NamedTuple):
+    """Transposing by `axes` and reshaping to `shape` gives a parameter PyTorch's layout."""
+
+    axes: tuple[int, ...]
+    shape: tuple[int, ...]
+
+
+def _arrangement(path: Sequence[Any], shape: tuple[int, ...]) -> _Arrangement:
+    """Merging depends on the order of the axes, and the published settings assume PyTorch's.
+
+    A matrix needs no transposing: either way round, its blocks take the same step.
+    """
+    *_, layer, name = "", *jax.tree_util.keystr(tuple(path), simple=True, separator="/").split("/")
+    axes = tuple(range(len(shape)))
+    # Flax's attention keeps an axis for the heads, where PyTorch has plain linear layers.
+    if layer in ("query", "key", "value") and name == "bias":
+        return _Arrangement(axes, (math.prod(shape),))
+    if not name.endswith("kernel") or len(shape) < 3:
+        return _Arrangement(axes, shape)
+    if layer in ("query", "key", "value") and len(shape) == 3:
+        return _Arrangement(axes, (shape[0], shape[1] * shape[2]))
+    if layer == "out" and len(shape) == 3:
+        return _Arrangement(axes, (shape[0] * shape[1], shape[2]))
+    *window, inputs, outputs = axes
+    channels = (inputs, outputs) if layer.startswith("ConvTranspose") else (outputs, inputs)
+    axes = (*channels, *window)
+    return _Arrangement(axes, tuple(shape[axis] for axis in axes))
+
+
+class Layout:
+    """Works a region at a time, so the time to compile does not grow with the number of blocks."""
+
+    def __init__(self, params: Tree, max_dim: int) -> None:
+        leaves, self._structure = jax.tree.flatten_with_path(params)
+        self._shapes = [leaf.shape for _, leaf in leaves]
+        self._arrangements = [_arrangement(path, leaf.shape) for path, leaf in leaves]
+        regions = blocks.cut([arranged.shape for arranged in self._arrangements], max_dim)
+        self._batches = blocks.batched(regions)
+        self.preconditioned = [batch[0].preconditioned for batch in self._batches]
+
+    def pack(self, tree: Tree) -> list[jax.Array]:
+        """An array for each batch, with a first axis that runs over its blocks."""
+        leaves = zip(jax.tree.leaves(tree), self._arrangements, strict=True)
+        tensors = [leaf.transpose(arranged.axes) for leaf, arranged in leaves]
+        return [
+            jnp.concatenate([_split(tensors[region.tensor], region) for region in batch])
+            for batch in self._batches
+        ]
+
+    def unpack(self, arrays: Sequence[jax.Array]) -> Tree:
+        merged: dict[int, jax.Array] = {}
+        for batch, array in zip(self._batches, arrays, strict=True):
+            parts = jax.lax.split(array, [region.num_blocks for region in batch])
+            for region, part in zip(batch, parts, strict=True):
+                piece = _join(part, region)
+                if piece.shape != region.merged_shape:
+                    whole = merged.get(region.tensor, jnp.zeros(region.merged_shape, piece.dtype))
+                    piece = jax.lax.dynamic_update_slice(whole, piece, region.start)
+                merged[region.tensor] = piece
+        leaves = []
+        for index, (axes, _) in enumerate(self._arrangements):
+            tensor = merged[index].reshape([self._shapes[index][axis] for axis in axes])
+            leaves.append(tensor.transpose(np.argsort(axes).tolist()))
+        return jax.tree.unflatten(self._structure, leaves)
+
+
+def _split(tensor: jax.Array, region: blocks.Region) -> jax.Array:
+    order = len(region.counts)
+    interleaved = [n for pair in zip(region.counts, region.block_shape, strict=True) for n in pair]
+    grid = tensor.reshape(region.merged_shape)[region.slices].reshape(interleaved)
+    grid = grid.transpose(*range(0, 2 * order, 2), *range(1, 2 * order, 2))
+    return grid.reshape(region.num_blocks, *region.block_shape)
+
+
+def _join(stack: jax.Array, region: blocks.Region) -> jax.Array:
+    order = len(region.counts)
+    grid = stack.reshape(*region.counts, *region.block_shape)
+    grid = grid.transpose([axis + half for axis in range(order) for half in (0, order)])
+    return grid.reshape([axis.stop - axis.start for axis in region.slices])

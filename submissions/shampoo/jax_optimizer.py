@@ -1,0 +1,181 @@
+"""Shampoo's update in JAX, on a batch of equal blocks at a time."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from algorithmic_efficiency.submissions._shared.jax_training import Optimizer, Tree
+from algorithmic_efficiency.submissions._shared.schedules import Schedule
+
+from .jax_layout import Layout
+from .settings import DTYPE_NAMES, NORM_EPSILON, ShampooSettings
+
+# A GPU's default of ten bits would swamp the small eigenvalues, which matter most.
+_matmul = functools.partial(jnp.matmul, precision="highest")
+
+
+class _Scalars(NamedTuple):
+    rate: float
+    correction1: float
+    correction2: float
+    refreshes: bool
+    has_roots: bool
+
+
+def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
+    def scalars(global_step: int) -> _Scalars:
+        t = global_step + 1
+        return _Scalars(
+            settings.learning_rate * schedule(global_step),
+            *settings.corrections(t),
+            refreshes=settings.refreshes_roots(t),
+            has_roots=t >= settings.first_refresh,
+        )
+
+    def init(params: Tree) -> Tree:
+        layout = Layout(params, settings.max_preconditioner_dim)
+        batches = zip(layout.pack(params), layout.preconditioned, strict=True)
+        return {
+            "batches": [_new_state(settings, *batch) for batch in batches],
+            "roots_kept": jnp.zeros((), jnp.int32),
+        }
+
+    def update(params: Tree, grads: Tree, state: Tree, scalars: _Scalars) -> tuple[Tree, Tree]:
+        layout = Layout(params, settings.max_preconditioner_dim)
+        # The helpers below replace the entries of these copies.
+        batches, kept = [dict(batch) for batch in state["batches"]], state["roots_kept"]
+        directions = []
+        for batch, weights, grad in zip(
+            batches, layout.pack(params), layout.pack(grads), strict=True
+        ):
+            if "factors" in batch:
+                kept += _update_preconditioner(settings, scalars, batch, grad)
+            direction = _direction(settings, scalars, batch, grad) + settings.weight_decay * weights
+            if settings.use_momentum:
+                batch["momentum"] = _mix(batch["momentum"], direction, settings.one_minus_momentum)
+                direction = _mix(batch["momentum"], direction, settings.one_minus_momentum)
+            directions.append(direction)
+
+        def move(param: jax.Array, direction: jax.Array) -> jax.Array:
+            if settings.communicate_params:
+                return _as_sent(settings, param - scalars.rate * direction)
+            return param + _as_sent(settings, -scalars.rate * direction)
+
+        params = jax.tree.map(move, params, layout.unpack(directions))
+        return params, {"batches": batches, "roots_kept": kept}
+
+    return Optimizer(init, update, scalars)
+
+
+def _new_state(settings: ShampooSettings, weights: jax.Array, preconditioned: bool) -> Tree:
+    state: Tree = {name: jnp.zeros_like(weights) for name in settings.buffers(preconditioned)}
+    if preconditioned:
+        count, *block_shape = weights.shape
+        state["factors"] = [jnp.zeros((count, length, length)) for length in block_shape]
+        state["roots"] = [jnp.tile(jnp.eye(length), (count, 1, 1)) for length in block_shape]
+    return state
+
+
+def _mix(old: jax.Array, new: jax.Array, weight: float) -> jax.Array:
+    return (1 - weight) * old + weight * new
+
+
+def _norms(batch: jax.Array) -> jax.Array:
+    return jnp.sqrt(jnp.sum(batch * batch, tuple(range(1, batch.ndim)), keepdims=True))
+
+
+def _as_sent(settings: ShampooSettings, values: jax.Array) -> jax.Array:
+    """Nothing is sent in JAX, but a point rounds as it does in PyTorch."""
+    dtype = DTYPE_NAMES[settings.communication_dtype]
+    if dtype == "float32":
+        return values
+    # The barrier stops XLA from dropping the two casts.
+    return jax.lax.optimization_barrier(values.astype(dtype)).astype(values.dtype)
+
+
+def _direction(
+    settings: ShampooSettings, scalars: _Scalars, state: Tree, grad: jax.Array
+) -> jax.Array:
+    """The step before decay and momentum."""
+    grafting = settings.grafting("roots" in state)
+    filtered = grad
+    if "m" in state:
+        filtered = state["m"] = _mix(state["m"], grad, settings.one_minus_beta1)
+        if settings.use_nadam:
+            filtered = _mix(filtered, grad, settings.one_minus_beta1)
+        filtered /= scalars.correction1
+
+    graft = filtered
+    if "v" in state:
+        seen = grad / (_norms(grad) + NORM_EPSILON) if settings.use_normalized_grafting else grad
+        if grafting == "ADAGRAD":
+            state["v"] += seen * seen
+        else:
+            state["v"] = _mix(state["v"], seen * seen, settings.one_minus_beta2)
+        v = state["v"] / scalars.correction2 if grafting == "ADAM" else state["v"]
+        graft = filtered / (jnp.sqrt(v) + settings.grafting_epsilon)
+    if "roots" not in state:
+        return graft
+
+    shampoo = filtered
+    # Each product moves the axis it has used to the end, so they finish in order.
+    for root in state["roots"]:
+        shampoo = _matmul(shampoo.reshape(*root.shape[:2], -1).mT, root)
+    shampoo = shampoo.reshape(graft.shape)
+    if grafting != "NONE":
+        shampoo *= _norms(graft) / (_norms(shampoo) + NORM_EPSILON)
+    return jnp.where(scalars.has_roots, shampoo, graft)
+
+
+def _update_preconditioner(
+    settings: ShampooSettings, scalars: _Scalars, state: Tree, grad: jax.Array
+) -> jax.Array:
+    """Returns the number of roots that were due and could not be computed."""
+    factors = []
+    for axis, factor in enumerate(state["factors"], 1):
+        rows = jnp.moveaxis(grad, axis, 1).reshape(*factor.shape[:2], -1)
+        factors.append(_mix(factor, _matmul(rows, rows.mT), settings.one_minus_beta2))
+    exponent = settings.exponent(len(factors))
+
+    def refresh(block: jax.Array, carry: Tree) -> Tree:
+        old_roots, kept = carry
+        new_roots = []
+        for factor, roots in zip(factors, old_roots, strict=True):
+            matrix = factor[block] / scalars.correction2
+            root, failed = _root(matrix, exponent, settings.epsilon)
+            new_roots.append(roots.at[block].set(jnp.where(failed, roots[block], root)))
+            kept += failed
+        return new_roots, kept
+
+    # On most steps the loop runs no times, which, unlike a `cond`, leaves the roots in place.
+    due = jnp.where(scalars.refreshes, len(grad), 0)
+    state["roots"], kept = jax.lax.fori_loop(0, due, refresh, (state["roots"], jnp.int32(0)))
+    state["factors"] = factors
+    return kept
+
+
+def _root(matrix: jax.Array, exponent: float, epsilon: float) -> tuple[jax.Array, jax.Array]:
+    """Returns the power and whether the decomposition failed. Divergence gives a root of NaN."""
+    finite = jnp.isfinite(matrix).all()
+    # An iterative solver need not come to an end on NaN.
+    matrix = jnp.where(finite, matrix, 0)
+
+    def in_float64() -> tuple[jax.Array, jax.Array]:
+        with jax.enable_x64(True):
+            values, vectors = _eigh(matrix.astype(jnp.float64))
+            return values.astype(matrix.dtype), vectors.astype(matrix.dtype)
+
+    # Where PyTorch's eigh raises an error, this one returns NaN.
+    first_try = _eigh(matrix)
+    values, vectors = jax.lax.cond(jnp.isnan(first_try[0][0]), in_float64, lambda: first_try)
+    # The values are in ascending order.
+    powers = (values - jnp.minimum(values[0], 0) + epsilon) ** exponent
+    root = _matmul(vectors * jnp.where(finite, powers, jnp.nan), vectors.T)
+    return root, finite & jnp.isnan(values[0])
+
+
+def _eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    vectors, values = jax.lax.linalg.eigh(matrix, symmetrize_input=False)
+    return values, vectors
