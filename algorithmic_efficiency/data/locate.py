@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -39,13 +38,27 @@ def open_data(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) -> Prepa
             )
         return data
     # What the user prepared is never replaced unasked.
-    if folder and not _was_converted_by_a_run(folder):
+    if folder and _is_the_users(folder):
         return _open(folder, spec)
     if data_dir.is_dir() and (source := find_source(recipe, data_dir, {})):
         return _open_converted(spec.dataset, source, data_dir)
     if folder:
         return _open(folder, spec)
-    raise not_prepared(spec, recipe, data_dir)
+    raise _not_prepared(spec, recipe, data_dir)
+
+
+def existing_folder(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) -> Path:
+    """Where the workload's data is, the cache included. Makes nothing."""
+    recipe: Bundled | External = preparer.RECIPES[spec.dataset]
+    if folder := find_prepared(spec.dataset, data_dir):
+        return folder
+    if isinstance(recipe, Bundled):
+        folder = _cached_folder(spec.dataset, recipe.content_hash)
+    elif data_dir.is_dir() and (source := find_source(recipe, data_dir, {})):
+        folder = _cached_folder(spec.dataset, fingerprint(source, {}))
+    if folder and folder.is_dir():
+        return folder
+    raise _not_prepared(spec, recipe, data_dir)
 
 
 def cache_dir() -> Path:
@@ -78,24 +91,6 @@ def find_source(recipe: External, path: Path, options: Options) -> Source | None
         return recipe.find(path, options)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
-
-
-def cached_folder(dataset: str, identity: str) -> Path:
-    return cache_dir() / "data" / f"{dataset}-{identity[:16]}"
-
-
-def not_prepared(spec: WorkloadSpec, recipe: Bundled | External, data_dir: Path) -> InputError:
-    command = f"algoeff data prepare --workload={spec.name} --data_dir={shlex.quote(str(data_dir))}"
-    if isinstance(recipe, Bundled):
-        remedy = f"Run: {command}"
-    elif recipe.downloads:
-        remedy = (
-            f"To download it, run: {command}\n"
-            f"If you have it already, add --source=PATH: {recipe.expected}."
-        )
-    else:
-        remedy = f"Run: {command} --source=PATH\nPATH is {recipe.expected}."
-    return InputError(f"{data_dir} holds no data for {spec.name}. {remedy}")
 
 
 def is_writable(folder: Path) -> bool:
@@ -144,37 +139,56 @@ def _open(folder: Path, spec: WorkloadSpec) -> Prepared:
     return data
 
 
+def _not_prepared(spec: WorkloadSpec, recipe: Bundled | External, data_dir: Path) -> InputError:
+    command = f"algoeff data prepare --workload={spec.name}"
+    path = shlex.quote(str(data_dir))
+    if data_dir.is_file():
+        return InputError(
+            f"--data_dir={data_dir} is a file, not a folder. Run: {command} --source={path} "
+            "--data_dir=DIR\nThen give DIR as --data_dir."
+        )
+    command += f" --data_dir={path}"
+    if isinstance(recipe, Bundled):
+        remedy = f"Run: {command}"
+    elif recipe.downloads:
+        remedy = (
+            f"To download it, run: {command}\n"
+            f"If you have it already, add --source=PATH, where PATH is {recipe.expected}."
+        )
+    else:
+        remedy = f"Run: {command} --source=PATH\nPATH is {recipe.expected}."
+    return InputError(f"{data_dir} holds no prepared data for {spec.name}. {remedy}")
+
+
+def _cached_folder(dataset: str, identity: str) -> Path:
+    return cache_dir() / "data" / f"{dataset}-{identity[:16]}"
+
+
 def _open_cached(dataset: str, recipe: Bundled) -> Prepared:
-    folder = cached_folder(dataset, recipe.content_hash)
-    return _open_or_make(folder, recipe.content_hash, lambda: make_bundled(folder, dataset, recipe))
-
-
-def converted_folders(dataset: str, data_dir: Path, identity: str) -> tuple[Path, Path]:
-    """Where a run keeps its copy of an official folder: beside that, or else in the cache."""
-    return destination(dataset, data_dir), cached_folder(dataset, identity)
+    folder = _cached_folder(dataset, recipe.content_hash)
+    if data := _open_if_current(folder, recipe.content_hash):
+        return data
+    with writer.exclusive(folder):
+        # Another process may have made it while this one waited.
+        if not _open_if_current(folder, recipe.content_hash):
+            make_bundled(folder, dataset, recipe)
+        return Prepared(folder)
 
 
 def _open_converted(dataset: str, source: Source, data_dir: Path) -> Prepared:
     identity = fingerprint(source, {})
-    beside, cached = converted_folders(dataset, data_dir, identity)
-    for candidate in (beside, cached):
-        if data := _open_if_current(candidate, identity):
-            return data
-    folder = beside if is_writable(beside.parent) else cached
-    origin = {"fingerprint": identity, "automatic": True}
-    return _open_or_make(folder, identity, lambda: convert(folder, dataset, source, origin))
-
-
-def _open_or_make(folder: Path, identity: str, make: Callable[[], None]) -> Prepared:
-    if data := _open_if_current(folder, identity):
+    beside, cached = destination(dataset, data_dir), _cached_folder(dataset, identity)
+    if data := _open_if_current(beside, identity) or _open_if_current(cached, identity):
         return data
+    folder = beside if is_writable(beside.parent) else cached
     with writer.exclusive(folder):
-        # Another process may have made it while this one waited.
-        if data := _open_if_current(folder, identity):
-            return data
-        if folder.exists():
-            _log.warning("%s is damaged, or its source has changed. Making it again.", folder)
-        make()
+        # Another run, or the user, may have made it while this one waited.
+        if _is_the_users(beside):
+            return Prepared(beside)
+        if not _open_if_current(folder, identity):
+            if folder.exists():
+                _log.warning("%s is damaged, or its source has changed.", folder)
+            convert(folder, dataset, source, {"fingerprint": identity, "automatic": True})
         return Prepared(folder)
 
 
@@ -186,9 +200,10 @@ def _open_if_current(folder: Path, identity: str) -> Prepared | None:
     return data if data.origin.get("fingerprint") == identity else None
 
 
-def _was_converted_by_a_run(folder: Path) -> bool:
+def _is_the_users(folder: Path) -> bool:
+    """Whether `folder` exists, and is anything but a run's own copy of an official folder."""
     origin = _peek(folder).get("origin")
-    return isinstance(origin, dict) and origin.get("automatic") is True
+    return folder.exists() and not (isinstance(origin, dict) and origin.get("automatic"))
 
 
 def _peek(folder: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from algorithmic_efficiency.data.progress import Progress
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.terminal import plain
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -31,7 +32,7 @@ class DamagedError(InputError):
     def __init__(self, folder: Path, fault: str) -> None:
         super().__init__(
             f"The prepared data in {folder} is damaged: {fault}. "
-            "Make it again with `algoeff data prepare --overwrite`."
+            "Delete that folder, or replace it with `algoeff data prepare --overwrite`."
         )
 
 
@@ -84,6 +85,16 @@ class Prepared:
         if name not in self._arrays:
             raise DamagedError(self.folder, f"its manifest does not list {name}")
         return self._arrays[name]
+
+    def describe(self) -> str:
+        lines = [f"{self.dataset} in {self.folder}"]
+        if isinstance(examples := self.info.get("examples"), dict):
+            counts = (f"{count} {split}" for split, count in examples.items())
+            lines.append(f"examples: {', '.join(counts)}")
+        lines.append(f"content hash: {self.content_hash}")
+        if self.unofficial_reason:
+            lines.append(f"unofficial: {self.unofficial_reason}")
+        return "\n  ".join(map(plain, lines))
 
     def verify(self) -> None:
         """Reads every byte, and raises DamagedError unless each array has its recorded hash."""

@@ -1,6 +1,7 @@
 """Many graphs as a few flat arrays: what every source of molecules is turned into."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -11,6 +12,8 @@ from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
 
 from . import EDGE_FEATURES, NODE_FEATURES
+
+_log = logging.getLogger(__name__)
 
 MISSING = -1
 
@@ -100,15 +103,31 @@ def _rows_of(members: np.ndarray, old_offsets: np.ndarray) -> tuple[np.ndarray, 
     return np.arange(new_offsets[-1]) + shifts, new_offsets
 
 
-def write(output: Writer, splits: Mapping[str, Graphs], tasks: Sequence[str]) -> None:
+def write(
+    output: Writer,
+    splits: Mapping[str, Graphs],
+    tasks: Sequence[str],
+    advice: str = "Use data that is split another way.",
+) -> None:
+    """Refuses splits that cannot be scored. `advice` says why they came out so, and what to do."""
     for split in SPLITS:
         if not len(splits[split]):
-            raise InputError(f"The {split} split has no molecules. Every split needs some.")
-    if not (splits["validation"].labels == 1).any():
+            raise InputError(f"The {split} split has no molecules. {advice}")
+    labels = splits["validation"].labels
+    positive, negative = (labels == 1).any(axis=0), (labels == 0).any(axis=0)
+    if not positive.any():
         raise InputError(
-            f"None of the {len(splits['validation']):,} validation molecules has a positive label, "
-            "so mean average precision is undefined. Use a split that has some."
+            f"None of the {len(labels):,} validation molecules has a positive label, so mean "
+            f"average precision is undefined. {advice}"
         )
+    if not (positive & negative).any():
+        raise InputError(
+            f"No task has both positive and negative labels among the {len(labels):,} validation "
+            f"molecules, so any model would score a mean average precision of 1. {advice}"
+        )
+    for split in ("train", "test"):
+        if not (splits[split].labels == 1).any():
+            _log.warning("The %s split has no positive label. %s", split, advice)
     output.info["tasks"] = list(tasks)
     output.info["examples"] = {split: len(splits[split]) for split in SPLITS}
     for split in SPLITS:

@@ -4,13 +4,20 @@ Each feature is a position in a fixed list, whose last position takes every othe
 """
 
 import array
+import re
 from typing import Any
 
 import numpy as np
 from rdkit import Chem, rdBase
+from rdkit.Chem.Scaffolds import MurckoScaffold
 
 from . import EDGE_FEATURES, NODE_FEATURES
 from .graph_arrays import Graphs, offsets
+
+MAX_SMILES_LENGTH = 2000
+# RDKit stops at a space or a character beyond ASCII, and would read "CC O" as ethane.
+# Only the |...| of extended SMILES may follow.
+_ONE_WORD = re.compile(r"[!-~]+( \|[ -~]*\|)?")
 
 
 def _positions(*values: object) -> dict[object, int]:
@@ -33,10 +40,33 @@ _STEREO = _members(Chem.BondStereo, "STEREONONE STEREOZ STEREOE STEREOCIS STEREO
 
 
 def parse(smiles: str) -> Chem.Mol | None:
-    """None where RDKit rejects the SMILES."""
+    """None for anything but the SMILES of one or more atoms."""
+    if _fault_in_text(smiles):
+        return None
     with rdBase.BlockLogs():
-        molecule = Chem.MolFromSmiles(smiles)
-    return molecule if molecule is not None and molecule.GetNumAtoms() else None
+        return Chem.MolFromSmiles(smiles)
+
+
+def why_rejected(smiles: str) -> str:
+    if fault := _fault_in_text(smiles):
+        return fault
+    with rdBase.BlockLogs():
+        well_formed = Chem.MolFromSmiles(smiles, sanitize=False) is not None
+    return "RDKit rejects a valence or an aromatic ring" if well_formed else "not a SMILES"
+
+
+def _fault_in_text(smiles: str) -> str | None:
+    if not smiles:
+        return "no SMILES"
+    if len(smiles) > MAX_SMILES_LENGTH:
+        return f"longer than the limit of {MAX_SMILES_LENGTH:,} characters"
+    return None if _ONE_WORD.fullmatch(smiles) else "not a SMILES"
+
+
+def scaffold(molecule: Chem.Mol) -> str:
+    """The Bemis-Murcko scaffold, with chirality. Empty for a molecule without rings."""
+    with rdBase.BlockLogs():
+        return MurckoScaffold.MurckoScaffoldSmiles(mol=molecule, includeChirality=True)
 
 
 class Featuriser:

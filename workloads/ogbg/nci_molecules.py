@@ -7,11 +7,10 @@ from rdkit import RDConfig
 from rdkit.Chem import Fragments
 
 from algorithmic_efficiency.data.progress import Progress
-from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
 
-from . import graph_arrays, molecules
+from . import graph_arrays, molecules, splitting
 
 _MIN_POSITIVES = 50
 # The share of ogbg-molpcba's labels that are missing.
@@ -40,7 +39,6 @@ def make(output: Writer) -> None:
     random = np.random.RandomState(0)
     labels[random.random_sample(labels.shape) < _MASKED] = graph_arrays.MISSING
     graphs = featuriser.graphs(labels)
-    cuts = [len(graphs) * 8 // 10, len(graphs) * 9 // 10]
-    members = np.split(random.permutation(len(graphs)), cuts)
-    splits = dict(zip(SPLITS, map(graphs.take, members), strict=True))
+    members = splitting.at_random(len(graphs), random)
+    splits = {split: graphs.take(indices) for split, indices in members.items()}
     graph_arrays.write(output, splits, [names[task] for task in tasks])

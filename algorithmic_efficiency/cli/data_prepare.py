@@ -1,0 +1,76 @@
+"""Downloads a workload's data, or reads what you have, into arrays under DATA_DIR/algoeff/.
+
+  algoeff data prepare --workload=ogbg --data_dir=~/data
+  algoeff data prepare --workload=ogbg --source=pcba.zip --data_dir=~/data
+  algoeff data prepare --workload=ogbg_custom --source=assays.csv --data_dir=~/data
+
+Give the same --data_dir to a run. Several datasets can share it.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from algorithmic_efficiency.errors import InputError
+
+_TABLE_FLAGS = ("smiles_column", "label_columns", "split")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workload", None, "Whose data. See `algoeff list`.", flag_values=values)
+    flags.DEFINE_string(
+        "source",
+        None,
+        "A file or folder that you have, or the URL of a mirror of the public files. Without it, "
+        "an official folder in --data_dir is converted, or else the public files are downloaded.",
+        flag_values=values,
+    )
+    flags.DEFINE_string("data_dir", "~/data", "Where to keep the data.", flag_values=values)
+    flags.DEFINE_bool(
+        "overwrite",
+        False,
+        "Replace data that is already prepared, once the new data is complete.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "smiles_column",
+        None,
+        "For a table: the column of molecules. By default, the one with SMILES in its name.",
+        flag_values=values,
+    )
+    flags.DEFINE_list(
+        "label_columns",
+        None,
+        "For a table: the columns to predict. By default, all that hold only binary labels.",
+        flag_values=values,
+    )
+    flags.DEFINE_enum(
+        "split",
+        None,
+        ["scaffold", "random"],
+        "For a table: how molecules are divided 80/10/10. By default, by scaffold.",
+        flag_values=values,
+    )
+
+
+def main(values: flags.FlagValues) -> int:
+    from algorithmic_efficiency import registry
+    from algorithmic_efficiency.data.prepare import prepare
+
+    if not values.workload:
+        raise InputError(f"Give --workload, one of: {', '.join(registry.workloads())}.")
+    for name in ("source", "data_dir", *_TABLE_FLAGS):
+        # An unset shell variable must not start a download, or pick the default columns.
+        if values[name].value in ("", []):
+            raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
+    spec = registry.workload(values.workload)
+    data = prepare(
+        spec,
+        registry.workload_module(spec, "prepare"),
+        Path(values.data_dir),
+        source=values.source,
+        options={name: values[name].value for name in _TABLE_FLAGS if values[name].value},
+        overwrite=values.overwrite,
+    )
+    print(data.describe())
+    return 0

@@ -1,0 +1,180 @@
+"""The only code that loads TensorFlow Datasets. tfds.py runs it: FOLDER SPLIT,... FEATURE,...
+
+It pickles (kind, content) pairs to its standard output: the number of records, then chunks of
+records, then None; or at any point an "error" that says what is wrong with the folder.
+"""
+
+import array
+import io
+import itertools
+import os
+import pickle
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_CHUNK_RECORDS = 4096
+_MAX_RECORD_BYTES = 64 << 20
+_MAX_IMAGE_PIXELS = 1 << 16
+
+
+class _Damaged(Exception):
+    pass
+
+
+def _tfrecords(path: Path) -> Iterator[bytes]:
+    """TFDS leaves this framing to TensorFlow: length, its checksum, payload, its checksum."""
+    import google_crc32c
+
+    def check(data: bytes, stored: bytes) -> None:
+        if len(stored) < 4:
+            raise _Damaged(f"{path.name} is cut short")
+        crc = google_crc32c.value(data)
+        if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != int.from_bytes(stored, "little"):
+            raise _Damaged(f"{path.name} has a wrong checksum before byte {file.tell():,}")
+
+    with path.open("rb") as file:
+        while header := file.read(8):
+            check(header, file.read(4))
+            (length,) = struct.unpack("<Q", header)
+            if length > _MAX_RECORD_BYTES:
+                limit = f"{_MAX_RECORD_BYTES >> 20} MiB"
+                raise _Damaged(f"{path.name} has a record larger than the limit of {limit}")
+            payload = file.read(length)
+            check(payload, file.read(4))
+            yield payload
+
+
+def _array_records(path: Path) -> Iterator[bytes]:
+    from array_record.python.array_record_module import ArrayRecordReader
+
+    try:
+        reader = ArrayRecordReader(str(path))
+        count = reader.num_records()
+        for start in range(0, count, _CHUNK_RECORDS):
+            yield from reader.read(start, min(start + _CHUNK_RECORDS, count))
+        reader.close()
+    except (RuntimeError, ValueError) as error:
+        raise _Damaged(f"{path.name} is cut short or corrupt ({error})") from None
+
+
+_READERS = {"tfrecord": _tfrecords, "array_record": _array_records}
+
+
+def _records(file_format: str, shards: Sequence[tuple[Path, int]]) -> Iterator[bytes]:
+    for path, expected in shards:
+        count = 0
+        for record in _READERS[file_format](path):
+            count += 1
+            yield record
+        if count != expected:
+            raise _Damaged(f"{path.name} has {count:,} records, not the {expected:,} listed")
+
+
+def _pixels(encoded: bytes) -> bytes:
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(encoded), formats=("PNG", "JPEG")) as image:
+            if image.width * image.height > _MAX_IMAGE_PIXELS:
+                raise _Damaged(f"an image has more than the limit of {_MAX_IMAGE_PIXELS:,} pixels")
+            return image.tobytes()
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise _Damaged(f"an image cannot be decoded ({error})") from None
+
+
+def _column(name: str, features: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    kinds = {feature.WhichOneof("kind") for feature in features}
+    if kinds == {"float_list"}:
+        lengths = [len(feature.float_list.value) for feature in features]
+        # Such a list is serialised as a short prefix and then the raw floats, and taking those
+        # is several times quicker than reading the values one by one.
+        raw = b"".join(
+            feature.float_list.SerializeToString()[-4 * length :]
+            for feature, length in zip(features, lengths, strict=True)
+            if length
+        )
+        return np.frombuffer(raw, "<f4"), np.array(lengths)
+    if kinds == {"int64_list"}:
+        lists = [feature.int64_list.value[:] for feature in features]
+        values = array.array("q", itertools.chain.from_iterable(lists))
+        return np.asarray(values), np.array([len(each) for each in lists])
+    if kinds == {"bytes_list"}:
+        images = [b"".join(map(_pixels, feature.bytes_list.value)) for feature in features]
+        return np.frombuffer(b"".join(images), np.uint8), np.array([len(each) for each in images])
+    raise _Damaged(f"a record lacks the feature {name!r}")
+
+
+def _layout(folder: Path, splits: Sequence[str]) -> tuple[str, dict[str, list[tuple[Path, int]]]]:
+    """The file format, and each split's shards with their lengths."""
+    from tensorflow_datasets.core import read_only_builder
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    # Older releases ask a Google bucket about any dataset that they open.
+    gcs_utils._is_gcs_disabled = True
+    # TFDS would take an absolute path that begins with /gs/ or /s3/ for a bucket.
+    os.chdir(folder)
+    try:
+        info = read_only_builder.builder_from_directory(".").info
+        file_format = info.file_format.value if info.file_format else "tfrecord"
+        shards = {
+            name: [
+                (folder / Path(filename).name, length)
+                for filename, length in zip(split.filenames, split.shard_lengths, strict=True)
+            ]
+            for name, split in info.splits.items()
+            if name in splits and split.num_examples
+        }
+    except ImportError:
+        raise
+    # TFDS has no error type of its own for metadata that it cannot use.
+    except Exception as error:
+        raise _Damaged(f"TFDS cannot read its metadata ({str(error)[:300]})") from None
+    if file_format not in _READERS:
+        raise _Damaged(f"its format is {file_format}, not {' or '.join(_READERS)}")
+    for split in splits:
+        if split not in shards:
+            raise _Damaged(f"it lists no {split} records")
+        for path, _ in shards[split]:
+            if not path.is_file():
+                raise _Damaged(f"{path.name} is missing")
+    return file_format, shards
+
+
+def _messages(folder: Path, splits: Sequence[str], names: Sequence[str]) -> Iterator[object]:
+    from google.protobuf.message import DecodeError
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    file_format, shards = _layout(folder, splits)
+    yield sum(length for split in splits for _, length in shards[split])
+    for split in splits:
+        records = _records(file_format, shards[split])
+        while chunk := list(itertools.islice(records, _CHUNK_RECORDS)):
+            try:
+                maps = [tf_example_pb2.Example.FromString(each).features.feature for each in chunk]
+            except DecodeError:
+                raise _Damaged(f"a {split} record is not a tf.train.Example") from None
+            yield split, {name: _column(name, [each[name] for each in maps]) for name in names}
+    yield None
+
+
+def main(folder: str, splits: str, features: str) -> None:
+    # Where TensorFlow is installed, TFDS would spend seconds and GPU memory on loading it.
+    os.environ.update(EPATH_USE_TF="0", NO_GCE_CHECK="true")
+    with os.fdopen(os.dup(1), "wb") as pipe:
+        # Whatever a library prints must stay out of the pipe.
+        os.dup2(2, 1)
+        try:
+            for message in _messages(Path(folder), splits.split(","), features.split(",")):
+                pickle.dump(("data", message), pipe)
+                pipe.flush()
+        except (_Damaged, OSError) as error:
+            pickle.dump(("error", str(error)), pipe)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
