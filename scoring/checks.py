@@ -1,0 +1,127 @@
+"""Whether the pool is complete, and whether its runs can be compared."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from algorithmic_efficiency import rules
+
+from .benchmark import RULESET_NAMES, Benchmark, recorded_versions
+from .findings import Findings, Kind
+from .times import Cell
+from .trials import Pool, Trial
+
+_Cells = Mapping[tuple[str, str], Cell]
+_UNFINISHED = ("running", "interrupted", "failed")
+
+
+def check(pool: Pool, benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+    counted = {key: cell for key, cell in cells.items() if key[1] in benchmark.counted}
+    _check_mixing(pool, benchmark, findings)
+    _check_outcomes(benchmark, cells, findings)
+    # A folder from inside a submission is not expected to hold what lies outside it.
+    if pool.scope in ("pool", "submission", "study"):
+        _check_workloads(pool, benchmark, cells, findings)
+    if pool.scope in ("pool", "submission"):
+        _check_studies(benchmark, counted, findings)
+    if pool.scope != "trial":
+        _check_trials(benchmark, counted, findings)
+    others = [trial for trial in pool.trials if trial.workload not in benchmark.counted]
+    for item in _grouped(others, lambda trial: trial.workload):
+        findings.add(Kind.UNSCORED, item)
+
+
+def _grouped(trials: Iterable[Trial], describe: Callable[[Trial], str | None]) -> list[str]:
+    """One line for each description, with the submissions that it applies to."""
+    groups: dict[str, dict[str, None]] = defaultdict(dict)
+    for trial in trials:
+        if description := describe(trial):
+            groups[description][trial.submission] = None
+    return [f"{description} ({', '.join(names)})" for description, names in groups.items()]
+
+
+def _check_mixing(pool: Pool, benchmark: Benchmark, findings: Findings) -> None:
+    def other_ruleset(trial: Trial) -> str | None:
+        ruleset = trial.record.ruleset
+        return RULESET_NAMES[ruleset] if ruleset and ruleset != benchmark.ruleset else None
+
+    def other_version(trial: Trial) -> str | None:
+        fitting = recorded_versions(trial) or [
+            name for name, version in rules.VERSIONS.items() if trial.workload in version.goals
+        ]
+        return None if benchmark.version.name in fitting else " or ".join(fitting)
+
+    def other_target(trial: Trial) -> str | None:
+        # The official harness recorded outdated targets, and also ran on to its test target.
+        used, scored = trial.record.target, benchmark.targets[trial.workload].value
+        if not trial.record.harness or used is None or used == scored:
+            return None
+        return f"{trial.workload} was run to {used} and is scored at {scored}"
+
+    for kind, describe, tolerated in (
+        (Kind.MIXED_HARDWARE, lambda trial: trial.record.hardware, 1),
+        (Kind.MIXED_HARNESSES, lambda trial: trial.record.harness or "official or unnamed", 1),
+        (Kind.MIXED_RULESETS, other_ruleset, 0),
+        (Kind.MIXED_VERSIONS, other_version, 0),
+        (Kind.UNOFFICIAL, lambda trial: trial.record.unofficial_reason, 0),
+        (Kind.OTHER_TARGET, other_target, 0),
+    ):
+        if len(groups := _grouped(pool.trials, describe)) > tolerated:
+            for item in groups:
+                findings.add(kind, item)
+
+
+def _check_outcomes(benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+    for cell in cells.values():
+        for result in (result for results in cell.studies.values() for result in results):
+            trial, row, target = result.trial, result.late_row, cell.target
+            if row is not None:
+                if trial.log.steps[row] > (target.budget_steps or float("inf")):
+                    spent = f"{trial.log.steps[row]:.0f} of {target.budget_steps:.0f} steps"
+                else:
+                    spent = f"{trial.log.seconds[row]:.1f} of {target.budget_s:.1f} s"
+                ruleset = RULESET_NAMES[benchmark.ruleset]
+                findings.add(Kind.OVER_BUDGET, f"{trial.label}: {spent} under {ruleset}")
+            elif result.hit_row is None and trial.record.status in _UNFINISHED:
+                findings.add(Kind.UNFINISHED, f"{trial.label} ({trial.record.status})")
+
+
+def _check_workloads(pool: Pool, benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+    present = {workload for _, workload in cells}
+    if nobody := [name for name in benchmark.counted if name not in present]:
+        findings.add(
+            Kind.MISSING_WORKLOADS,
+            f"no submission has {', '.join(nobody)}; --workloads scores a subset",
+        )
+    for submission in pool.submissions:
+        missing = [w for w in benchmark.counted if w in present and (submission, w) not in cells]
+        if missing:
+            findings.add(Kind.MISSING_WORKLOADS, f"{submission}: {', '.join(missing)}")
+
+
+def _check_studies(benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+    expected = benchmark.version.studies
+    if cells and all(len(cell.studies) == 1 for cell in cells.values()):
+        findings.add(Kind.ONE_STUDY, f"one throughout, where the rules ask for {expected}")
+        return
+    for (submission, workload), cell in cells.items():
+        count = f"{submission}/{workload} has {len(cell.studies)} of {expected} studies"
+        if len(cell.studies) > expected:
+            findings.add(Kind.SURPLUS, count)
+        elif len(cell.studies) < expected:
+            absent = [f"study_{i}" for i in range(expected) if f"study_{i}" not in cell.studies]
+            findings.add(Kind.MISSING_STUDIES, f"{count}: no {', '.join(absent)}")
+
+
+def _check_trials(benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+    expected = benchmark.trials_per_study
+    for (submission, workload), cell in cells.items():
+        for study, results in cell.studies.items():
+            names = [result.trial.name for result in results]
+            count = f"{submission}/{study}/{workload} has {len(names)} of {expected} trials"
+            if len(names) > expected:
+                findings.add(Kind.SURPLUS, count)
+            elif len(names) < expected:
+                absent = [
+                    f"trial_{j + 1}" for j in range(expected) if f"trial_{j + 1}" not in names
+                ]
+                findings.add(Kind.MISSING_TRIALS, f"{count}: no {', '.join(absent)}")

@@ -1,0 +1,136 @@
+"""The official scorer's CSV files, and ours in the same form."""
+
+import csv
+import io
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from algorithmic_efficiency.terminal import plain
+
+from . import profiles
+from .leaderboard import Leaderboard
+from .times import Cell
+
+_SUMMARY_HEADER = (
+    "",
+    "workload",
+    "trial",
+    "val target metric name",
+    "val target metric value",
+    "val target reached",
+    "best metric value on val",
+    "time to best eval on val (s)",
+    "time to target on val (s)",
+    "step_time (s)",
+    "step_hint",
+    # Ours, after the official ones.
+    "study",
+    "steps to target on val",
+)
+
+
+def _field(value: object) -> object:
+    if isinstance(value, str):
+        text = plain(value)
+        # A spreadsheet would run these as formulas.
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return "" if isinstance(value, float) and math.isnan(value) else value
+
+
+def _csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    out = io.StringIO()
+    for row in (header, *rows):
+        # Where the list separator is a semicolon, an unquoted one would start a new cell.
+        risky = any(isinstance(value, str) and ";" in value for value in row)
+        quoting = csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL
+        csv.writer(out, lineterminator="\n", quoting=quoting).writerow(map(_field, row))
+    return out.getvalue()
+
+
+def summaries(board: Leaderboard) -> Iterator[tuple[str, str]]:
+    """Each submission's name and its table of trials."""
+    rows = defaultdict(list)
+    for (submission, _), cell in board.cells.items():
+        rows[submission] += _summary_rows(cell)
+    for name in board.pool.submissions:
+        yield name, _csv(_SUMMARY_HEADER, ([i, *row] for i, row in enumerate(rows[name])))
+
+
+def _summary_rows(cell: Cell) -> list[list[object]]:
+    results = [result for results in cell.studies.values() for result in results]
+    logs = [result.trial.log for result in results]
+    seconds = np.concatenate([np.diff(log.submission_seconds, prepend=0) for log in logs])
+    steps = np.concatenate([np.diff(log.global_steps, prepend=0) for log in logs])
+    usable = (steps > 0) & (seconds >= 0)
+    step_time = float(np.median(seconds[usable] / steps[usable])) if usable.any() else math.nan
+    rows: list[list[object]] = []
+    for result in results:
+        trial, hit, best = result.trial, result.hit_row, result.best_row
+        clock = trial.log.submission_seconds
+        rows.append(
+            [
+                f"{trial.workload}_{trial.framework}",
+                trial.name,
+                f"validation/{cell.target.metric}",
+                cell.target.value,
+                hit is not None,
+                result.best_value,
+                math.nan if best is None else float(clock[best]),
+                math.inf if hit is None else float(clock[hit]),
+                step_time,
+                cell.target.step_hint,
+                trial.study,
+                result.cost("steps"),
+            ]
+        )
+    return rows
+
+
+def times(board: Leaderboard, unit: str) -> str:
+    workloads = sorted(board.benchmark.counted)
+    return _csv(
+        ["submission", *workloads],
+        (
+            [name, *(board.median(name, workload, unit) for workload in workloads)]
+            for name in board.pool.submissions
+        ),
+    )
+
+
+def scores(board: Leaderboard) -> str:
+    return _csv(["submission", "score"], ([s.submission, s.score] for s in board.standings))
+
+
+def performance_profiles(board: Leaderboard) -> str:
+    taus = profiles.taus()
+    return _csv(
+        ["submission", *taus.tolist()],
+        (
+            [s.submission, *profiles.profile(np.array(list(s.ratios.values())), taus).tolist()]
+            for s in board.standings
+        ),
+    )
+
+
+def speedups(board: Leaderboard) -> str:
+    unit, baseline = board.options.score_on, board.baseline or ""
+    return _csv(
+        ["submission", "baseline", "workload", unit, f"baseline_{unit}", "ratio"],
+        (
+            [
+                standing.submission,
+                baseline,
+                workload,
+                board.median(standing.submission, workload, unit),
+                board.median(baseline, workload, unit),
+                ratio,
+            ]
+            for standing in board.standings
+            if standing.submission != baseline
+            and board.options.comparison in (None, standing.submission)
+            for workload, ratio in standing.baseline_ratios.items()
+        ),
+    )

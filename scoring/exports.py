@@ -1,0 +1,136 @@
+"""The leaderboard as Markdown, LaTeX and JSON."""
+
+import json
+import math
+import re
+from typing import Any
+
+from algorithmic_efficiency.terminal import plain
+
+from . import wording
+from .bootstrap import CONFIDENCE
+from .leaderboard import Leaderboard
+from .times import UNITS
+
+FORMAT_VERSION = 1
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "#$%&_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # After a line break, these two would be read as its arguments.
+        "[": "{[}",
+        "*": "{*}",
+    }
+)
+
+
+def _tables(board: Leaderboard) -> dict[str, wording.Table]:
+    tables = {"Leaderboard" if board.standings else "Times": wording.main_table(board)}
+    if board.standings and len(wording.scored_with_data(board)) > 2:
+        tables |= {f"{unit.capitalize()} to target": wording.times(board, unit) for unit in UNITS}
+    return tables
+
+
+def _remarks(board: Leaderboard) -> list[str]:
+    baseline = [f"Speed-ups are over {board.baseline}."] if board.baseline else []
+    return [f"{board.benchmark}, scored on {board.options.score_on}.", *baseline, *board.notes]
+
+
+def _markdown_text(text: str) -> str:
+    # An underscore inside a word is not emphasis. The last two alternatives would become links.
+    special = r"[\\`*\[\]<>|~&$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
+    return re.sub(special, r"\\\g<0>", plain(text))
+
+
+def markdown(board: Leaderboard) -> str:
+    parts = []
+    for title, (header, rows) in _tables(board).items():
+        lines = [list(map(_markdown_text, row)) for row in (header, *rows)]
+        lines.insert(1, ["---"] * len(header))
+        parts.append(f"## {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines))
+    return "\n\n".join([*parts, *map(_markdown_text, _remarks(board))]) + "\n"
+
+
+def latex(board: Leaderboard) -> str:
+    """Bare tabular environments, which need no package."""
+    parts = ["\n".join(f"% {plain(remark)}".replace("\\", "/") for remark in _remarks(board))]
+    for title, (header, rows) in _tables(board).items():
+        first, *body = (
+            " & ".join(plain(cell).translate(_LATEX) for cell in row) + r" \\"
+            for row in (header, *rows)
+        )
+        align = "".join("l" if name in ("Submission", "Workload") else "r" for name in header)
+        lines = [rf"\begin{{tabular}}{{{align}}}", r"\hline", first, r"\hline", *body, r"\hline"]
+        parts.append("\n".join([f"% {title}", *lines, r"\end{tabular}"]))
+    return "\n\n".join(parts) + "\n"
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity and no NaN: a miss is "inf", and no data is null."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def as_json(board: Leaderboard) -> str:
+    benchmark, options = board.benchmark, board.options
+    content = {
+        "format_version": FORMAT_VERSION,
+        "benchmark_version": benchmark.version.name,
+        "ruleset": benchmark.ruleset,
+        "is_benchmark_score": bool(board.standings) and not benchmark.departures,
+        "score_on": options.score_on,
+        "trial_rule": options.trial_rule,
+        "integral": options.integral,
+        "bootstrap": {
+            "draws": options.bootstrap_draws,
+            "seed": options.bootstrap_seed,
+            "confidence": CONFIDENCE,
+        },
+        "baseline": board.baseline,
+        "scored_workloads": benchmark.scored,
+        "held_out": dict(benchmark.held_out),
+        "targets": {name: vars(benchmark.targets[name]) for name in board.workloads},
+        "submissions": [_submission(board, i) for i in range(len(board.submissions))],
+        "notes": board.notes,
+        "findings": {kind.name.lower(): items for kind, items in board.findings},
+    }
+    return json.dumps(_strict(content), indent=1, allow_nan=False) + "\n"
+
+
+def _submission(board: Leaderboard, position: int) -> dict[str, Any]:
+    name, rule = board.submissions[position], board.options.trial_rule
+    standing = board.standings[position] if board.standings else None
+    workloads = {}
+    for workload in board.workloads:
+        if cell := board.cells.get((name, workload)):
+            typical = cell.typical(board.options.score_on, rule)
+            workloads[workload] = {
+                **{unit: cell.median(unit, rule) for unit in UNITS},
+                **{
+                    f"{unit}_by_study": dict(zip(cell.studies, cell.costs(unit, rule), strict=True))
+                    for unit in UNITS
+                },
+                "ratio": standing and standing.ratios.get(workload),
+                "median_trial": f"{typical.trial.study}/{typical.trial.name}",
+                "hyperparameters": typical.trial.hyperparameters,
+            }
+    return {
+        "name": name,
+        "rank": standing and standing.rank,
+        "score": standing and standing.score,
+        "interval": standing and standing.interval,
+        "standard_deviation": standing and standing.deviation,
+        "chance_to_beat": dict(standing.beats) if standing else {},
+        "time_vs_baseline": standing and standing.time_vs_baseline,
+        "workloads": workloads,
+    }

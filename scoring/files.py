@@ -1,0 +1,63 @@
+"""Reading text and JSON in whatever encoding an editor or a spreadsheet left them."""
+
+import codecs
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from algorithmic_efficiency.errors import InputError
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Check the path.")
+        if path.stat().st_size > limit_mb * 2**20:
+            raise InputError(f"{path} is larger than the limit of {limit_mb} MB. Check the path.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path} is a workbook or an archive, not text. Export it as text.")
+    if data.startswith(b"\x80"):
+        raise InputError(
+            f"{path} is a pickle, which is never loaded because it can run code. "
+            "Score the logs themselves, with --submission_directory."
+        )
+    return data.decode(_encoding(data), errors="replace").lstrip("\ufeff")
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if data[1:8:2] == bytes(4):
+        return "utf-16-le"
+    if data[0:8:2] == bytes(4):
+        return "utf-16-be"
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8"
+
+
+def read_object(
+    path: Path, limit_mb: int = 1, pairs_hook: Callable[[Any], Any] | None = None
+) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(path, limit_mb), object_pairs_hook=pairs_hook)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} must hold one JSON object, in braces.")
+    return value

@@ -1,0 +1,253 @@
+"""Puts the results together: times, scores, intervals, speed-ups, and what qualifies them."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from algorithmic_efficiency.errors import InputError, unknown_name
+
+from . import bootstrap, profiles
+from .benchmark import Benchmark
+from .findings import Findings
+from .options import Options
+from .times import Cell
+from .trials import Pool
+
+STEPS_CAVEAT = (
+    "The official harness counts calls of the update function, so a submission with larger "
+    "batches, or with many batches in one call, shows fewer steps."
+)
+_USUAL_BASELINES = ("prize_qualification_baseline", "baseline")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Standing:
+    submission: str
+    # Equal scores share a rank.
+    rank: int
+    score: float
+    # By scored workload, after the held-out rules.
+    ratios: Mapping[str, float]
+    interval: tuple[float, float] | None
+    deviation: float | None
+    # By rival: the chance of scoring strictly more.
+    beats: Mapping[str, float]
+    # By scored workload: its time over the baseline's.
+    baseline_ratios: Mapping[str, float]
+
+    @property
+    def time_vs_baseline(self) -> float:
+        """The geometric mean, or NaN. The speed-up is its inverse."""
+        ratios = list(self.baseline_ratios.values())
+        return float(np.exp(np.log(ratios).mean())) if ratios else math.nan
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Leaderboard:
+    pool: Pool
+    benchmark: Benchmark
+    options: Options
+    cells: Mapping[tuple[str, str], Cell]
+    findings: Findings
+    # Best first. Empty where there is nothing to rank.
+    standings: tuple[Standing, ...] = ()
+    baseline: str | None = None
+    # What a reader has to know beside the numbers.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def submissions(self) -> tuple[str, ...]:
+        return tuple(s.submission for s in self.standings) or self.pool.submissions
+
+    @property
+    def workloads(self) -> list[str]:
+        """Those with data: scored, then held out, then the rest."""
+        present = sorted({workload for _, workload in self.cells})
+        return [w for w in dict.fromkeys([*self.benchmark.counted, *present]) if w in present]
+
+    @property
+    def counts_batches(self) -> bool:
+        """Whether every log counts a step for each batch, as only this harness's do."""
+        return all(trial.record.harness for trial in self.pool.trials)
+
+    def median(self, submission: str, workload: str, unit: str) -> float:
+        """inf for a miss, NaN for no data."""
+        cell = self.cells.get((submission, workload))
+        return cell.median(unit, self.options.trial_rule) if cell else math.nan
+
+
+def build(board: Leaderboard) -> Leaderboard:
+    """Fills in the standings, the baseline and the notes."""
+    names, benchmark, options = board.pool.submissions, board.benchmark, board.options
+    baseline = _baseline(names, options)
+    notes = []
+    if benchmark.departures:
+        notes.append(f"Not a benchmark score: {'; '.join(benchmark.departures)}.")
+    if untargeted := [w for w in board.workloads if benchmark.targets[w].value is None]:
+        notes.append(
+            f"No target for {', '.join(untargeted)}, so no time: --workload_targets can set one."
+        )
+    if len(names) == 1:
+        notes.append(
+            "No score: a performance profile divides each time by the best in the pool, so it "
+            "needs a rival. Score a folder that holds two submissions or more."
+        )
+    if len(names) == 1 or not benchmark.scored:
+        return dataclasses.replace(board, notes=tuple(notes))
+
+    if options.score_on == "steps" and not board.counts_batches:
+        notes.append(STEPS_CAVEAT)
+    studies = _studies(board, options.score_on, options.trial_rule)
+    if any(math.isnan(cost) for row in studies for costs in row for cost in costs):
+        raise InputError("Some logs have no step at their hit. Use --score_on=seconds.")
+    times = _medians(studies)
+    ratios = profiles.ratios(times, _bases(benchmark))
+    scores = profiles.scores(ratios, options.integral)
+    uncertainty, repeated = _uncertainty(board, studies, notes)
+    notes += _sensitivity(board, studies, scores)
+
+    standings = []
+    for i in sorted(range(len(names)), key=lambda i: -scores[i]):
+        own = uncertainty if i in repeated else None
+        standings.append(
+            Standing(
+                submission=names[i],
+                rank=1 + int((scores > scores[i]).sum()),
+                score=float(scores[i]),
+                ratios=dict(zip(benchmark.scored, ratios[i].tolist(), strict=True)),
+                interval=(float(own.low[i]), float(own.high[i])) if own else None,
+                deviation=float(own.deviation[i]) if own else None,
+                beats={names[j]: float(own.beats[i, j]) for j in repeated if j != i} if own else {},
+                baseline_ratios=(
+                    _baseline_ratios(board, times[i], times[names.index(baseline)])
+                    if baseline
+                    else {}
+                ),
+            )
+        )
+    if baseline and any(math.isnan(standing.time_vs_baseline) for standing in standings):
+        notes.append(
+            f"Some speed-ups are missing: a miss costs the budget, and there is none in "
+            f"{options.score_on}."
+        )
+    return dataclasses.replace(
+        board, standings=tuple(standings), baseline=baseline, notes=tuple(notes)
+    )
+
+
+def _baseline(names: tuple[str, ...], options: Options) -> str | None:
+    for name in (options.base, options.comparison):
+        if name and name not in names:
+            raise unknown_name("submission", name, names)
+    baseline = options.base or next((name for name in _USUAL_BASELINES if name in names), None)
+    if (options.comparison or options.save_speedups) and not (baseline and len(names) > 1):
+        raise InputError(
+            f"A speed-up needs a baseline and a rival. Give --base one of: {', '.join(names)}."
+        )
+    return baseline
+
+
+def _bases(benchmark: Benchmark) -> list[int]:
+    return [benchmark.scored.index(base) for base in benchmark.held_out.values()]
+
+
+def _studies(board: Leaderboard, unit: str, rule: str) -> list[list[list[float]]]:
+    return [
+        [
+            cell.costs(unit, rule) if (cell := board.cells.get((submission, workload))) else []
+            for workload in board.benchmark.counted
+        ]
+        for submission in board.pool.submissions
+    ]
+
+
+def _medians(studies: list[list[list[float]]]) -> np.ndarray:
+    return np.array([[np.median(costs) if costs else np.inf for costs in row] for row in studies])
+
+
+def _baseline_ratios(board: Leaderboard, times: np.ndarray, base: np.ndarray) -> dict[str, float]:
+    ratios = {}
+    for i, workload in enumerate(board.benchmark.scored):
+        target = board.benchmark.targets[workload]
+        budget = target.budget_s if board.options.score_on == "seconds" else target.budget_steps
+        ratios[workload] = profiles.time_ratio(float(times[i]), float(base[i]), budget)
+    return ratios
+
+
+def _uncertainty(
+    board: Leaderboard, studies: list[list[list[float]]], notes: list[str]
+) -> tuple[bootstrap.Uncertainty | None, list[int]]:
+    """The bootstrap, and the submissions that were repeated on all that they ran."""
+    options, names = board.options, board.pool.submissions
+    if not options.bootstrap_draws:
+        return None, []
+    counts = [[len(costs) for costs in row if costs] for row in studies]
+    repeated = [i for i, row in enumerate(counts) if row and min(row) > 1]
+    if not repeated:
+        notes.append(
+            "No intervals: one study cannot show how much a result varies between runs "
+            f"(the rules ask for {board.benchmark.version.studies})."
+        )
+        return None, []
+    if single := [names[i] for i, row in enumerate(counts) if 1 in row]:
+        notes.append(
+            f"No interval for {', '.join(single)}: one study on a workload cannot show how much "
+            "a result varies. The other intervals take those times as exact."
+        )
+    if (fewest := min(min(counts[i]) for i in repeated)) < 5 and max(
+        map(max, filter(None, counts))
+    ) < 5:
+        notes.append(f"With only {fewest} studies the intervals are rough, and tend to be narrow.")
+    scores = bootstrap.resampled_scores(
+        studies,
+        _bases(board.benchmark),
+        options.integral,
+        draws=options.bootstrap_draws,
+        seed=options.bootstrap_seed,
+    )
+    return bootstrap.summarize(scores), repeated
+
+
+def _sensitivity(
+    board: Leaderboard, studies: list[list[list[float]]], scores: np.ndarray
+) -> list[str]:
+    """Says where another defensible choice would give another result."""
+    options, names = board.options, board.pool.submissions
+
+    def rescored(other: list[list[list[float]]], integral: str = options.integral) -> np.ndarray:
+        return profiles.scores(profiles.ratios(_medians(other), _bases(board.benchmark)), integral)
+
+    def same_ranks(other: np.ndarray) -> bool:
+        return bool(((scores[:, None] > scores) == (other[:, None] > other)).all())
+
+    rule = "fastest" if options.trial_rule == "leaderboard" else "leaderboard"
+    integral = "exact" if options.integral == "grid" else "grid"
+    most = max(len(costs) for row in studies for costs in row)
+    most = min(most, board.benchmark.version.studies)
+    padded = [[costs + [math.inf] * (most - len(costs)) for costs in row] for row in studies]
+    notes = []
+    for choice, other in (
+        (f"--trial_rule={rule}", rescored(_studies(board, options.score_on, rule))),
+        (f"--integral={integral}", rescored(studies, integral)),
+        ("Counting missing studies as misses", rescored(padded)),
+    ):
+        changed = [i for i in range(len(names)) if f"{scores[i]:.4f}" != f"{other[i]:.4f}"]
+        if changed or not same_ranks(other):
+            i = int(np.abs(other - scores).argmax())
+            extent = f"{len(changed)} scores, most of all" if len(changed) > 1 else "the score of"
+            notes.append(
+                f"{choice} would change {extent} {names[i]} ({scores[i]:.4f} to {other[i]:.4f}), "
+                f"{'but no rank' if same_ranks(other) else 'and the ranking'}."
+            )
+
+    if options.score_on == "seconds" and not board.counts_batches:
+        return notes
+    unit = "steps" if options.score_on == "seconds" else "seconds"
+    in_other_unit = _studies(board, unit, options.trial_rule)
+    if not np.isnan(_medians(in_other_unit)).any():
+        other = rescored(in_other_unit)
+        if other[scores.argmax()] < other.max():
+            notes.append(f"With --score_on={unit}, {names[other.argmax()]} would come first.")
+    return notes

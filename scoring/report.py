@@ -1,0 +1,108 @@
+"""One HTML page with everything in it: no script, and nothing to fetch."""
+
+import base64
+import json
+import math
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+
+from algorithmic_efficiency import __version__
+from algorithmic_efficiency.terminal import plain
+
+from . import figures, profiles, wording
+from .findings import Level
+from .leaderboard import STEPS_CAVEAT, Leaderboard
+from .times import UNITS
+
+
+class _Time(NamedTuple):
+    text: str
+    detail: str
+    # The CSS class, and for a ranked time how close it is to the best, from 0 to 1.
+    kind: str
+    closeness: float = 0
+
+
+def render(board: Leaderboard, drawn: figures.Figures) -> str:
+    folder = resources.files(__package__)
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: plain(value) if type(value) is str else value,
+    )
+    environment.filters["data_url"] = _data_url
+    options = board.options
+    units = sorted(UNITS, key=lambda unit: unit != options.score_on)
+    return environment.from_string((folder / "report.html").read_text("utf-8")).render(
+        css=(folder / "report.css").read_text("utf-8"),
+        board=board,
+        benchmark=board.benchmark,
+        options=options,
+        drawn=drawn,
+        wording=wording,
+        styles={name: figures.line_style(i) for i, name in enumerate(board.submissions)},
+        max_lines=figures.MAX_LINES,
+        units=units,
+        steps_caveat=None if board.counts_batches else STEPS_CAVEAT,
+        time=lambda name, workload, unit: _time(board, name, workload, unit),
+        winners={workload: _winners(board, workload) for workload in board.workloads},
+        hardware=sorted({t.record.hardware for t in board.pool.trials if t.record.hardware}),
+        warnings=[(kind, items) for kind, items in board.findings if kind.level is not Level.NOTE],
+        version=__version__,
+    )
+
+
+def _data_url(picture: figures.Picture) -> str:
+    # As an image, a figure cannot restyle the page or clash with another figure's ids.
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.svg).decode()
+
+
+def _time(board: Leaderboard, name: str, workload: str, unit: str) -> _Time:
+    value = board.median(name, workload, unit)
+    text = wording.amount(value, unit)
+    if math.isnan(value):
+        return _Time(text, "", "absent")
+    cell = board.cells[name, workload]
+    costs = cell.costs(unit, board.options.trial_rule)
+    detail = "; ".join(
+        f"{study}: {wording.amount(cost, unit)}"
+        for study, cost in zip(cell.studies, costs, strict=True)
+    )
+    if math.isinf(value):
+        return _Time("no target" if cell.target.value is None else text, detail, "absent")
+    standing = next((s for s in board.standings if s.submission == name), None)
+    if not standing or workload not in standing.ratios or unit != board.options.score_on:
+        return _Time(text, detail, "plain")
+    if (ratio := standing.ratios[workload]) > profiles.MAX_RATIO:
+        return _Time(text, detail, "cancelled")
+    closeness = (profiles.MAX_RATIO - ratio) / (profiles.MAX_RATIO - 1)
+    return _Time(text, detail, "best" if ratio == 1 else "plain", closeness)
+
+
+def _winners(board: Leaderboard, workload: str) -> list[dict[str, Any]]:
+    """The trials that the curves show."""
+    rows = []
+    for name in board.submissions:
+        if cell := board.cells.get((name, workload)):
+            result = cell.typical(board.options.score_on, board.options.trial_rule)
+            settings = result.trial.hyperparameters
+            rows.append(
+                {
+                    "name": name,
+                    "trial": f"{result.trial.study}/{result.trial.name}",
+                    "costs": [wording.amount(result.cost(unit), unit) for unit in UNITS],
+                    "best": wording.best_value(board, name, workload),
+                    "settings": [(key, _setting(value)) for key, value in settings.items()],
+                }
+            )
+    return rows
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value)
