@@ -1,8 +1,8 @@
 """From a point of a search space, or from none, to an algorithm's checked settings."""
 
 import dataclasses
-import math
 import numbers
+import sys
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, Self
@@ -20,7 +20,8 @@ class Rule(NamedTuple):
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return real and abs(value) <= sys.float_info.max
 
 
 def number(bounds: str, within: Callable[[float], bool]) -> Rule:

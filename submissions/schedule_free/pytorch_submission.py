@@ -54,8 +54,13 @@ class ScheduleFree:
         weights, z, v = ([tensors[i] for i in live] for tensors in (params, self.z, self.v))
         directions: list[Any] = [param.grad for param in weights]
 
-        # With v in bfloat16 the next four each round their result, which is part of v1.
-        torch._foreach_mul_(v, settings.beta2)
+        # With v in bfloat16 each of these operations rounds its result, which is part of v1.
+        if settings.version == "v1":
+            # On a CPU, _foreach_mul_ would first round beta2 itself to bfloat16.
+            for tensor in v:
+                tensor.mul_(settings.beta2)
+        else:
+            torch._foreach_mul_(v, settings.beta2)
         torch._foreach_addcmul_(v, directions, directions, 1 - settings.beta2)
         roots = torch._foreach_sqrt(v)
         torch._foreach_add_(roots, settings.epsilon)

@@ -87,7 +87,11 @@ class Run:
         for step in range(len(next(iter(grads.values())))):
             self.step(gradient_batch({name: rows[step] for name, rows in grads.items()}))
             history.append(self.weights())
-        return {name: np.stack([weights[name] for weights in history]) for name in history[0]}
+        return stacked(history)
+
+
+def stacked(history):
+    return {name: np.stack([weights[name] for weights in history]) for name in history[0]}
 
 
 def gradient_batch(grads, count=1.0):

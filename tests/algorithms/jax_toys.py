@@ -16,6 +16,7 @@ class _Toy:
 
     def __init__(self, init, step_hint):
         self.init, self.step_hint = init, step_hint
+        self.points = None
 
     def init_model_fn(self, rng):
         params = jax.tree.map(jnp.array, unflatten_dict(self.init, sep="/"))
@@ -32,6 +33,8 @@ class Linear(_Toy):
     def model_fn(self, params, batch, model_state, mode, rng, dropout_rate, **_):
         self.dropout_rate = dropout_rate
         weights = flatten_dict(params, sep="/")
+        if self.points is not None:
+            jax.debug.callback(lambda point: self.points.append(self.to_numpy(point)), params)
         return sum((weights[name] * grad).sum() for name, grad in batch["inputs"].items()), None
 
     def loss_fn(self, label_batch, logits_batch, mask_batch, label_smoothing):

@@ -9,6 +9,11 @@ class _Toy:
     metrics_logger = None
     target_metric_name = "accuracy"
 
+    def __init__(self, init, step_hint):
+        self.init, self.step_hint = init, step_hint
+        # If set to a list, gets the weights of every forward pass.
+        self.points = None
+
     def place(self, batch):
         return tree_map(torch.tensor, batch)
 
@@ -30,9 +35,6 @@ class _Dot(torch.nn.Module):
 class Linear(_Toy):
     """The loss is the dot product of the weights and the batch, so the batch is the gradient."""
 
-    def __init__(self, init, step_hint):
-        self.init, self.step_hint = init, step_hint
-
     def init_model_fn(self, rng):
         model = _Dot(self.init)
         if torch.distributed.is_initialized():
@@ -41,6 +43,8 @@ class Linear(_Toy):
 
     def model_fn(self, params, augmented_and_preprocessed_input_batch, dropout_rate, **_):
         self.dropout_rate = dropout_rate
+        if self.points is not None:
+            self.points.append(self.to_numpy(params))
         return params(augmented_and_preprocessed_input_batch["inputs"]), None
 
     def loss_fn(self, label_batch, logits_batch, mask_batch, label_smoothing):
@@ -50,9 +54,6 @@ class Linear(_Toy):
 
 class Normalised(_Toy):
     """Regression through a matrix, batch norm and a vector."""
-
-    def __init__(self, init, step_hint):
-        self.init, self.step_hint = init, step_hint
 
     def init_model_fn(self, rng):
         model = _Dot(self.init)

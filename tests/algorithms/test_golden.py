@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.algorithms.driver import FRAMEWORKS, Golden, assert_close
+from tests.algorithms.driver import FRAMEWORKS, Golden, assert_close, stacked
 
 CASES = (
     "nadamw_jax",
@@ -22,4 +22,8 @@ CASES = (
 @pytest.mark.parametrize("case", CASES)
 def test_matches_the_reference_at_every_step(case, framework):
     golden = Golden(case)
-    assert_close(golden.start(framework).follow(golden["grads"]), golden["params"], golden.atol)
+    run = golden.start(framework)
+    run.workload.points = []
+    assert_close(run.follow(golden["grads"]), golden["params"], golden.atol)
+    if golden.algorithm == "schedule_free":
+        assert_close(stacked(run.workload.points), golden["grad_point"], golden.atol)
