@@ -9,7 +9,8 @@ from types import ModuleType
 from algorithmic_efficiency.errors import unknown_name
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
-FRAMEWORKS = ("pytorch", "jax")
+# The name of each framework, which is also that of its extra, and the module that it is.
+FRAMEWORKS = {"pytorch": "torch", "jax": "jax"}
 
 
 def _folders(package: str) -> dict[str, Path]:
@@ -45,6 +46,11 @@ def workload_module(spec: WorkloadSpec, module: str) -> ModuleType:
 def algorithms() -> dict[str, Path]:
     """The folder of each bundled algorithm."""
     return _folders("submissions")
+
+
+def backend_module(framework: str) -> ModuleType:
+    """Imports the framework."""
+    return importlib.import_module(f"algorithmic_efficiency.backends.{framework}.backend")
 
 
 def scoring_module(module: str) -> ModuleType:

@@ -1,0 +1,148 @@
+"""JAX behind the seam: any number of devices for each process, under one mesh."""
+
+import contextlib
+import pickle
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from algorithmic_efficiency.backend import Backend, Parts
+from algorithmic_efficiency.backends.jax import sharding, state
+from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.data.streams import Sharding
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.topology import Topology
+
+T = TypeVar("T")
+
+
+def start(config: RunConfig, topology: Topology) -> Backend:
+    return JaxBackend(topology, config.device)
+
+
+class JaxBackend(Backend):
+    key_dtype = np.uint32
+
+    def __init__(self, topology: Topology, device: str = "auto") -> None:
+        super().__init__(topology)
+        if device != "auto":
+            # The host stays available for callbacks.
+            jax.config.update("jax_platforms", device if device == "cpu" else f"{device},cpu")
+        if topology.world_size > 1:
+            _join_processes(topology)
+        try:
+            platform = jax.devices()[0].platform
+        except RuntimeError:
+            if device == "auto":
+                raise
+            platform = None
+        self.device_type = "cuda" if platform == "gpu" else str(platform)
+        if device not in ("auto", self.device_type):
+            raise InputError(
+                f"--device={device} is not available to JAX {jax.__version__} here. "
+                "Install its plug-in for that device, or choose auto or cpu."
+            )
+        # The mesh lists devices process by process.
+        first = jax.devices().index(jax.local_devices()[0])
+        self.sharding = Sharding(jax.device_count(), range(first, first + jax.local_device_count()))
+        self._along_batch = sharding.along_batch()
+        self._ballot: jax.Array | None = None
+        self._replicate = jax.jit(lambda array: array, out_shardings=sharding.replicated())
+
+    def describe(self) -> dict[str, Any]:
+        on_gpu = self.device_type == "cuda"
+        return {
+            "jax_version": jax.__version__,
+            "gpu_model_name": jax.local_devices()[0].device_kind if on_gpu else None,
+            "gpu_count": self.sharding.count if on_gpu else 0,
+        }
+
+    def wait_for_device(self) -> None:
+        # All arrays, since a submission may keep its results anywhere.
+        for array in jax.live_arrays():
+            if not array.is_deleted():
+                array.block_until_ready()
+        jax.effects_barrier()
+
+    def forget_compilations(self) -> None:
+        jax.clear_caches()
+
+    def close(self) -> None:
+        if self.topology.world_size > 1:
+            self.gather(None)
+            jax.distributed.shutdown()
+
+    def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
+        return jax.profiler.trace(folder)
+
+    def place(self, batch: Any) -> Any:
+        if self.topology.world_size == 1:
+            return jax.device_put(batch, self._along_batch)
+        return jax.tree.map(self._from_local_part, batch)
+
+    def _from_local_part(self, array: np.ndarray) -> jax.Array:
+        rows = len(array) // len(self.sharding.local) * self.sharding.count
+        shape = (rows, *array.shape[1:])
+        return jax.make_array_from_process_local_data(self._along_batch, array, shape)
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, jax.Array)
+
+    def _to_numpy(self, array: jax.Array) -> np.ndarray:
+        if array.is_fully_addressable or array.is_fully_replicated:
+            host = np.asarray(array)
+        else:
+            shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start)
+            host = np.concatenate([shard.data for shard in shards])
+        is_exotic = jnp.issubdtype(host.dtype, jnp.floating) and not host.dtype.isbuiltin == 1
+        return host.astype(np.float32) if is_exotic else host
+
+    def all_finite(self, params: Any) -> bool:
+        return all(np.isfinite(leaf).all() for leaf in self.to_host(jax.tree.leaves(params)))
+
+    def dump_array(self, array: jax.Array) -> tuple[np.ndarray, dict[str, Any]]:
+        return state.dump_array(array)
+
+    def load_array(self, content: bytes, facts: dict[str, Any], template: Any) -> jax.Array:
+        return state.load_array(content, facts, template)
+
+    def memory_id(self, array: jax.Array) -> int:
+        return id(array)
+
+    def take_apart(self, value: Any) -> Parts | None:
+        return state.take_apart(value)
+
+    def _share(self, row: np.ndarray) -> jax.Array:
+        """Starts sending `row` to all processes. The result has one for each device."""
+        return self._replicate(self._from_local_part(np.tile(row, (len(self.sharding.local), 1))))
+
+    def _gather(self, value: T) -> list[T]:
+        message = np.frombuffer(pickle.dumps(value), np.uint8)
+        longest = int(np.asarray(self._share(np.array([len(message)], np.int32))).max())
+        # Each new length is compiled, so there are few of them. Pickle ignores the padding.
+        padded = np.pad(message, (0, max(4096, 1 << longest.bit_length()) - len(message)))
+        rows = np.asarray(self._share(padded))[:: len(self.sharding.local)]
+        return [pickle.loads(row.tobytes()) for row in rows]
+
+    def vote(self, yes: bool) -> bool:
+        previous, self._ballot = self._ballot, self._share(np.array([yes], np.int32))
+        return previous is not None and bool(np.asarray(previous).any())
+
+
+def _join_processes(topology: Topology) -> None:
+    # torchrun's agent already listens on the port itself.
+    address = f"{topology.host}:{topology.port + 1}"
+    is_loopback = topology.host in ("localhost", "127.0.0.1")
+    jax.distributed.initialize(
+        coordinator_address=address,
+        coordinator_bind_address=address if is_loopback else None,
+        num_processes=topology.world_size,
+        process_id=topology.rank,
+        # A process that has its node to itself takes all of its GPUs.
+        local_device_ids=[topology.local_rank] if topology.local_world_size > 1 else None,
+        cluster_detection_method="deactivate",
+        heartbeat_timeout_seconds=30,
+    )

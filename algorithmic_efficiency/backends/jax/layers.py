@@ -1,0 +1,21 @@
+"""Layers that Flax does not have in the form that the benchmark needs."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": nn.relu,
+    "gelu": nn.gelu,
+    "silu": nn.silu,
+}
+
+
+def dropout(module: nn.Module, values: jax.Array, rate: float | jax.Array) -> jax.Array:
+    """Unlike `nn.Dropout`, this takes a traced rate."""
+    if isinstance(rate, int | float) and rate == 0:
+        return values
+    kept = jax.random.bernoulli(module.make_rng("dropout"), 1 - rate, values.shape)
+    return jnp.where(kept, values / (1 - rate), 0)

@@ -1,0 +1,99 @@
+"""What all JAX workloads share. Each supplies a Flax module and a loss."""
+
+import abc
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from algorithmic_efficiency import parameters, spec
+from algorithmic_efficiency.backends.jax import sharding
+from algorithmic_efficiency.data.pipeline import Batch
+from algorithmic_efficiency.workload import BaseWorkload
+
+
+class JaxWorkload(BaseWorkload):
+    @abc.abstractmethod
+    def build_model(self) -> nn.Module:
+        """A module that is called with a batch's `inputs` and the dropout rate."""
+
+    @functools.cached_property
+    def _model(self) -> nn.Module:
+        return self.build_model()
+
+    def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
+        inputs = self.pipeline.assemble("train", np.arange(1), 1)["inputs"]
+
+        @functools.partial(jax.jit, out_shardings=sharding.replicated())
+        def init(key: jax.Array) -> Any:
+            return self._model.init(key, jax.tree.map(jnp.asarray, inputs), 0.0)
+
+        variables = init(rng)
+        params = variables.pop("params")
+        shapes = jax.tree.map(lambda leaf: spec.ShapeTuple(leaf.shape), params)
+        self._shapes_and_types = shapes, _types(shapes, "")
+        return params, variables or None
+
+    def place(self, batch: Batch) -> Batch:
+        return super().place({**batch, "weights": batch["weights"].astype(np.float32)})
+
+    def model_fn(
+        self,
+        params: spec.ParameterContainer,
+        augmented_and_preprocessed_input_batch: dict[str, spec.Tensor],
+        model_state: spec.ModelAuxiliaryState,
+        mode: spec.ForwardPassMode,
+        rng: spec.RandomState,
+        update_batch_norm: bool,
+        dropout_rate: float | None = None,
+        *,
+        use_running_average_bn: bool | None = None,
+    ) -> tuple[spec.Tensor, spec.ModelAuxiliaryState]:
+        logits = self._model.apply(
+            {"params": params},
+            augmented_and_preprocessed_input_batch["inputs"],
+            self._dropout_rate(mode, dropout_rate),
+            rngs=None if rng is None else {"dropout": jnp.asarray(rng)},
+        )
+        return logits, model_state
+
+    @functools.cached_property
+    def _forward(self) -> Callable[..., Any]:
+        def forward(params: Any, model_state: Any, batch: Batch) -> Any:
+            mode = spec.ForwardPassMode.EVAL
+            return self.model_fn(params, batch, model_state, mode, None, False)[0]
+
+        return jax.jit(forward, out_shardings=sharding.along_batch())
+
+    def eval_outputs(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Batch
+    ) -> Any:
+        return self._forward(params, model_state, batch)
+
+    def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
+        if self.loss_type == spec.LossType.SIGMOID_CROSS_ENTROPY:
+            return nn.sigmoid(logits_batch)
+        return nn.softmax(logits_batch)
+
+
+def _types(shapes: Mapping[str, Any], parents: str) -> dict[str, Any]:
+    """The keys are those of the parameters, so that the two trees can be mapped over together."""
+    return {
+        name: _types(child, f"{parents}/{name.lower()}")
+        if isinstance(child, Mapping)
+        else parameters.flax_type(parents, name.lower())
+        for name, child in shapes.items()
+    }
+
+
+def masked_loss(losses: jax.Array, mask: jax.Array | None) -> dict[str, jax.Array]:
+    """The result of `loss_fn`, from the unmasked loss of each example."""
+    if mask is None:
+        count = jnp.asarray(len(losses), losses.dtype)
+    else:
+        losses, count = losses * mask, jnp.sum(mask, dtype=losses.dtype)
+    return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}

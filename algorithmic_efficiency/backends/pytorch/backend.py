@@ -1,0 +1,167 @@
+"""PyTorch behind the seam: one device for each process, and torch.distributed between them."""
+
+import os
+import sys
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from algorithmic_efficiency import nesting
+from algorithmic_efficiency.backend import Backend, Parts
+from algorithmic_efficiency.backends.pytorch import state
+from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.data.streams import Sharding
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.topology import Topology
+
+T = TypeVar("T")
+
+
+def start(config: RunConfig, topology: Topology) -> Backend:
+    return PyTorchBackend(
+        topology,
+        config.device,
+        compile_model=config.torch_compile,
+        limit_split_size=config.set_pytorch_max_split_size,
+    )
+
+
+class PyTorchBackend(Backend):
+    key_dtype = np.int32
+
+    def __init__(
+        self,
+        topology: Topology,
+        device: str = "auto",
+        *,
+        compile_model: bool | None = False,
+        limit_split_size: bool = False,
+    ) -> None:
+        """With `compile_model` None, each workload decides."""
+        super().__init__(topology)
+        if limit_split_size:
+            # CUDA's allocator reads this at its first allocation.
+            settings = filter(None, [os.environ.get("PYTORCH_CUDA_ALLOC_CONF")])
+            os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ",".join([*settings, "max_split_size_mb:256"])
+        self.compile_model = compile_model
+        self.device = _choose_device(device, topology)
+        self.device_type = self.device.type
+        self.sharding = Sharding(topology.world_size, range(topology.rank, topology.rank + 1))
+        if self.device_type == "cuda":
+            torch.cuda.set_device(self.device)
+            torch.backends.cudnn.benchmark = True
+        if topology.host is not None:
+            # Submissions read these too, whichever launcher started the run.
+            os.environ.update(topology.torchrun_variables())
+            dist.init_process_group("nccl" if self.device_type == "cuda" else "gloo")
+            # The harness's own messages stay on the host, apart from the submission's.
+            self._control = dist.new_group(backend="gloo")
+        self._ballot: tuple[Any, torch.Tensor] | None = None
+
+    def describe(self) -> dict[str, Any]:
+        on_gpu = self.device_type == "cuda"
+        return {
+            "torch_version": torch.__version__,
+            "gpu_model_name": torch.cuda.get_device_name(self.device) if on_gpu else None,
+            "gpu_count": self.sharding.count if on_gpu else 0,
+            "threads": torch.get_num_threads(),
+        }
+
+    def wait_for_device(self) -> None:
+        if self.device_type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
+    def forget_compilations(self) -> None:
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+
+    def close(self) -> None:
+        if dist.is_initialized():
+            self.vote(False)
+            self.gather(None)
+            dist.destroy_process_group()
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def generator_state(self) -> Any:
+        on_device = torch.get_device_module(self.device) if self.device_type != "cpu" else torch
+        return torch.get_rng_state(), on_device.get_rng_state()
+
+    def set_generator_state(self, state: Any) -> None:
+        torch.set_rng_state(state[0])
+        if self.device_type != "cpu":
+            torch.get_device_module(self.device).set_rng_state(state[1])
+
+    def place(self, batch: Any) -> Any:
+        return nesting.map_leaves(self._place_array, batch)
+
+    def _place_array(self, array: np.ndarray, _path: str) -> torch.Tensor:
+        tensor = torch.from_numpy(array)
+        if self.device_type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def _to_numpy(self, array: torch.Tensor) -> np.ndarray:
+        if array.is_floating_point() and array.itemsize < 4 and array.dtype != torch.float16:
+            array = array.float()
+        return array.numpy(force=True)
+
+    def all_finite(self, params: torch.nn.Module) -> bool:
+        return all(parameter.isfinite().all() for parameter in params.parameters())
+
+    def dump_array(self, array: torch.Tensor) -> tuple[np.ndarray, dict[str, Any]]:
+        return state.dump_tensor(array)
+
+    def load_array(self, content: bytes, facts: dict[str, Any], template: Any) -> torch.Tensor:
+        return state.load_tensor(content, facts, template, self.device)
+
+    def memory_id(self, array: torch.Tensor) -> int:
+        return array.untyped_storage().data_ptr()
+
+    def take_apart(self, value: Any) -> Parts | None:
+        return state.take_apart(value)
+
+    def _gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.topology.world_size
+        dist.all_gather_object(values, value, group=self._control)
+        return values
+
+    def vote(self, yes: bool) -> bool:
+        previous, ballot = self._ballot, torch.tensor([int(yes)])
+        self._ballot = dist.all_reduce(ballot, group=self._control, async_op=True), ballot
+        if previous is None:
+            return False
+        previous[0].wait()
+        return bool(previous[1])
+
+
+def _choose_device(name: str, topology: Topology) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "cpu": True}
+    # Several processes cannot share MPS through torch.distributed.
+    available["mps"] = torch.backends.mps.is_available() and topology.world_size == 1
+    usable = [kind for kind in ("cuda", "mps", "cpu") if available[kind]]
+    if name == "auto":
+        name = usable[0]
+    if name not in usable:
+        raise InputError(
+            f"--device={name} is not available to PyTorch {torch.__version__} here. "
+            f"Choose from: auto, {', '.join(usable)}."
+        )
+    if name != "cuda":
+        return torch.device(name)
+    count = torch.cuda.device_count()
+    # Slurm's --gpus-per-task shows each process only its own GPU.
+    if count == 1 and "SLURM_GPUS_PER_TASK" in os.environ:
+        return torch.device("cuda", 0)
+    if topology.local_rank >= count:
+        raise InputError(
+            f"Local rank {topology.local_rank} has no GPU: this node shows {count}. "
+            f"Start at most {count} processes on it, or pass --device=cpu."
+        )
+    return torch.device("cuda", topology.local_rank)

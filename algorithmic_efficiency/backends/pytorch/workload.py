@@ -1,0 +1,97 @@
+"""What all PyTorch workloads share. Each supplies a module and a loss."""
+
+import abc
+import logging
+import os
+import shutil
+from typing import Any
+
+import torch
+from torch import nn
+
+from algorithmic_efficiency import parameters, spec
+from algorithmic_efficiency.backends.pytorch.backend import PyTorchBackend
+from algorithmic_efficiency.data.pipeline import Batch
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.workload import BaseWorkload
+
+_log = logging.getLogger(__name__)
+
+
+class PyTorchWorkload(BaseWorkload):
+    backend: PyTorchBackend
+    # The name of the last layer.
+    output_layer: str
+
+    @abc.abstractmethod
+    def build_model(self) -> nn.Module:
+        """A module that is called with a batch's `inputs` and the dropout rate."""
+
+    def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
+        torch.manual_seed(int(rng[0]))
+        # Made on the CPU, so that a seed gives the same weights on every device.
+        model: Any = self.build_model().to(self.backend.device)
+        named = dict(model.named_parameters())
+        self._shapes_and_types = (
+            {name: spec.ShapeTuple(parameter.shape) for name, parameter in named.items()},
+            {name: parameters.pytorch_type(name) for name in named},
+        )
+        if self.backend.topology.world_size > 1:
+            gpus = [self.backend.device] if self.backend.device_type == "cuda" else None
+            model = nn.parallel.DistributedDataParallel(model, device_ids=gpus)
+        self.is_compiled = self._should_compile()
+        return (torch.compile(model, dynamic=False) if self.is_compiled else model), None
+
+    def _should_compile(self) -> bool:
+        asked = self.backend.compile_model
+        if not (self.pipeline.spec.compile_by_default if asked is None else asked):
+            return False
+        compiler = os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")
+        if self.backend.device_type != "cpu" or shutil.which(compiler):
+            return True
+        problem = f"torch.compile needs a C++ compiler on a CPU, and {compiler} was not found."
+        if asked:
+            raise InputError(f"{problem} Install it, set CXX, or pass --notorch_compile.")
+        _log.warning("%s The model runs without it.", problem)
+        return False
+
+    def model_fn(
+        self,
+        params: spec.ParameterContainer,
+        augmented_and_preprocessed_input_batch: dict[str, spec.Tensor],
+        model_state: spec.ModelAuxiliaryState,
+        mode: spec.ForwardPassMode,
+        rng: spec.RandomState,
+        update_batch_norm: bool,
+        dropout_rate: float | None = None,
+        *,
+        use_running_average_bn: bool | None = None,
+    ) -> tuple[spec.Tensor, spec.ModelAuxiliaryState]:
+        training = mode == spec.ForwardPassMode.TRAIN
+        if params.training != training:
+            params.train(training)
+        with torch.set_grad_enabled(training and torch.is_grad_enabled()):
+            inputs = augmented_and_preprocessed_input_batch["inputs"]
+            return params(inputs, self._dropout_rate(mode, dropout_rate)), None
+
+    def eval_outputs(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Batch
+    ) -> Any:
+        return self.model_fn(params, batch, model_state, spec.ForwardPassMode.EVAL, None, False)[0]
+
+    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
+        return param_key.rpartition(".")[0] == self.output_layer
+
+    def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
+        if self.loss_type == spec.LossType.SIGMOID_CROSS_ENTROPY:
+            return logits_batch.sigmoid()
+        return logits_batch.softmax(dim=-1)
+
+
+def masked_loss(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, torch.Tensor]:
+    """The result of `loss_fn`, from the unmasked loss of each example."""
+    if mask is None:
+        count = losses.new_full((), len(losses))
+    else:
+        losses, count = losses * mask, mask.sum(dtype=losses.dtype)
+    return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}

@@ -1,0 +1,33 @@
+"""Lists the workloads, with their targets and budgets, and the bundled algorithms."""
+
+import ast
+import dataclasses
+
+from absl import flags
+
+from algorithmic_efficiency import registry, rules, terminal
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    pass
+
+
+def main(values: flags.FlagValues) -> int:
+    rows, options = [], {}
+    for spec in registry.workloads().values():
+        goal = spec.custom_goal or rules.default_version(spec.name).goals[spec.name]
+        budget = f"{goal.budget_steps} steps" if goal.budget_steps else f"{goal.budget_s} s"
+        target = f"{goal.metric} {goal.validation_target or '(yours)'}"
+        rows.append((spec.name, target, budget, spec.summary))
+        options[spec.base] = ", ".join([*dataclasses.asdict(spec.model), "step_hint"])
+    algorithms = [
+        (name, (ast.get_docstring(ast.parse((path / "__init__.py").read_bytes())) or "-"))
+        for name, path in registry.algorithms().items()
+    ]
+    tables = (
+        terminal.table(("workload", "validation target", "budget", "what it is"), rows),
+        terminal.table(("family", "--workload_options"), options.items()),
+        terminal.table(("algorithm", "what it is"), [(n, d.split("\n")[0]) for n, d in algorithms]),
+    )
+    print(*tables, sep="\n\n")
+    return 0

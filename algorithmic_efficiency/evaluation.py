@@ -1,0 +1,98 @@
+"""The one evaluation loop. Every example counts once, however the split is cut and shared out."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from algorithmic_efficiency import nesting, rng
+from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.data import streams
+from algorithmic_efficiency.data.pipeline import Batch, Pipeline
+from algorithmic_efficiency.data.prefetch import map_ahead
+from algorithmic_efficiency.metrics import Rows
+
+
+class Evaluable(Protocol):
+    pipeline: Pipeline
+    backend: Backend
+    num_eval_train_examples: int
+
+    def place(self, batch: Batch) -> Batch: ...
+
+    def eval_outputs(self, params: Any, model_state: Any, batch: Batch) -> Any: ...
+
+
+class Evaluator:
+    def __init__(
+        self,
+        workload: Evaluable,
+        *,
+        batch_size: int,
+        splits: Sequence[str],
+        seed: int = 0,
+        workers: int = 0,
+        before_batch: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`seed` picks the sample of the train split. `before_batch` may raise to give up."""
+        self._workload, self._workers, self._before_batch = workload, workers, before_batch
+        pipeline, devices = workload.pipeline, workload.backend.sharding.count
+        self._examples = {split: np.arange(pipeline.size(split)) for split in splits}
+        if "train" in splits:
+            shuffled = rng.permutation(seed, 0, pipeline.size("train"))
+            self._examples["train"] = np.sort(shuffled[: workload.num_eval_train_examples])
+        # One size for all splits, so that the model is compiled once.
+        largest = max(map(len, self._examples.values()))
+        limit = pipeline.spec.max_eval_shard_size or largest
+        self._shard_size = min(math.ceil(min(batch_size, largest) / devices), limit)
+
+    def __call__(self, params: Any, model_state: Any) -> dict[str, float]:
+        """Returns the same `<split>/<metric>` values on every rank."""
+        results: dict[str, float] = {}
+        for split, examples in self._examples.items():
+            values = self._evaluate(split, params, model_state)
+            if split != "train":
+                values["num_examples"] = len(examples)
+            results.update({f"{split}/{name}": value for name, value in values.items()})
+        return results
+
+    def _evaluate(self, split: str, params: Any, model_state: Any) -> dict[str, float]:
+        workload = self._workload
+        pipeline, backend, sharding = workload.pipeline, workload.backend, workload.backend.sharding
+        metrics = pipeline.metrics(split)
+        cuts = list(streams.cut(pipeline, split, self._examples[split], self._shard_size))
+        # Every rank runs the same number of batches, even if its last one is all padding.
+        cuts += [cuts[0][:0]] * (-len(cuts) % sharding.count)
+
+        def assemble(first: int) -> dict[int, Batch]:
+            return {
+                number: pipeline.assemble(split, cuts[number], self._shard_size)
+                for number in (first + offset for offset in sharding.local)
+            }
+
+        collected: dict[int, Rows] = {}
+        batches = map_ahead(assemble, range(0, len(cuts), sharding.count), self._workers)
+        with contextlib.closing(batches):
+            for shards in batches:
+                self._before_batch()
+                batch = workload.place(streams.as_batch(pipeline, list(shards.values())))
+                outputs = backend.to_host(workload.eval_outputs(params, model_state, batch))
+                for index, (number, shard) in enumerate(shards.items()):
+                    own = _share(outputs, index, len(shards))
+                    collected[number] = metrics.collect(own, shard, len(cuts[number]))
+
+        for other in backend.gather(collected):
+            collected.update(other)
+        ordered = [collected[number] for number in range(len(cuts))]
+
+        def finalize() -> dict[str, float]:
+            joined = {name: np.concatenate([rows[name] for rows in ordered]) for name in ordered[0]}
+            return metrics.finalize(joined)
+
+        return backend.on_first_rank(finalize)
+
+
+def _share(outputs: Any, index: int, count: int) -> Any:
+    return nesting.map_leaves(lambda array, _: np.split(array, count)[index], outputs)

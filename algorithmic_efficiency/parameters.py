@@ -1,0 +1,62 @@
+"""A parameter's type, from its name, by AlgoPerf's rules for each framework."""
+
+from algorithmic_efficiency.spec import ParameterType as Type
+
+_FLAX_PROJECTIONS = {
+    "key": Type.ATTENTION_K,
+    "query": Type.ATTENTION_Q,
+    "value": Type.ATTENTION_V,
+    "out": Type.ATTENTION_OUT,
+}
+# The first fragment found decides.
+_PYTORCH_ATTENTION = {
+    "bias": Type.ATTENTION_BIAS,
+    "in_proj": Type.ATTENTION_QKV,
+    "kv_proj": Type.ATTENTION_KV,
+    "k_proj": Type.ATTENTION_K,
+    "key": Type.ATTENTION_K,
+    "q_proj": Type.ATTENTION_Q,
+    "query": Type.ATTENTION_Q,
+    "v_proj": Type.ATTENTION_V,
+    "value": Type.ATTENTION_V,
+    "out": Type.ATTENTION_OUT,
+    "scale": Type.WEIGHT,
+}
+
+
+def flax_type(parents: str, leaf: str) -> Type:
+    """Both arguments are lower-case. `parents` joins the keys above the leaf."""
+    is_bias = "bias" in leaf
+    if "batchnorm" in parents or "bn" in parents:
+        return Type.BATCH_NORM_BIAS if is_bias else Type.BATCH_NORM_SCALE
+    if "layernorm" in parents or "ln" in parents:
+        return Type.LAYER_NORM_BIAS if is_bias else Type.LAYER_NORM_SCALE
+    if "conv" in parents:
+        return Type.BIAS if is_bias else Type.CONV_WEIGHT
+    if "embedding" in leaf or ("embedding" in parents and leaf == "kernel"):
+        return Type.EMBEDDING
+    if "attention" in parents:
+        if leaf == "kernel":
+            return _first_match(parents, _FLAX_PROJECTIONS)
+        others = {"bias": Type.ATTENTION_BIAS, "in_proj_weight": Type.ATTENTION_QKV}
+        return _first_match(leaf, others)
+    return Type.BIAS if is_bias else Type.WEIGHT
+
+
+def pytorch_type(name: str) -> Type:
+    is_bias = "bias" in name
+    if "bn" in name:
+        return Type.BATCH_NORM_BIAS if is_bias else Type.BATCH_NORM_SCALE
+    if "norm" in name or "ln" in name:
+        return Type.LAYER_NORM_BIAS if is_bias else Type.LAYER_NORM_SCALE
+    if "conv" in name:
+        return Type.BIAS if is_bias else Type.CONV_WEIGHT
+    if "embed" in name and "weight" in name:
+        return Type.EMBEDDING
+    if "attn" in name or "attention" in name:
+        return _first_match(name, _PYTORCH_ATTENTION)
+    return Type.BIAS if is_bias else Type.WEIGHT
+
+
+def _first_match(name: str, types: dict[str, Type]) -> Type:
+    return next((kind for fragment, kind in types.items() if fragment in name), Type.WEIGHT)

@@ -1,0 +1,174 @@
+"""One launch: checks everything that can be checked, then runs its trials one after another."""
+
+import dataclasses
+import gc
+import logging
+import math
+import os
+import time
+from pathlib import Path
+
+from algorithmic_efficiency import conditions, display, registry, rng, submission, topology, tuning
+from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.data import locate
+from algorithmic_efficiency.errors import InputError, require_extra
+from algorithmic_efficiency.experiment import Experiment
+from algorithmic_efficiency.interrupts import Interrupted, StopRequest
+from algorithmic_efficiency.plan import Plan
+from algorithmic_efficiency.records.summary import Summary
+from algorithmic_efficiency.trial import Trial
+
+_log = logging.getLogger(__name__)
+
+
+def run(config: RunConfig) -> None:
+    # The checks that need no framework come first, so that a typing mistake costs no wait.
+    place = topology.detect(os.environ)
+    if place.rank != 0:
+        logging.getLogger("algorithmic_efficiency").setLevel(logging.ERROR)
+    rules = conditions.resolve(config, registry.workload(config.workload))
+    source, bundled_space = submission.locate(config.submission_path, config.framework)
+    points = _choose_points(config, bundled_space)
+    _check_installed(config)
+    if place.world_size == 1 and not config.append_timestamp:
+        Experiment(config, list(points)).check_is_free()
+    spec = rules.spec
+    data_dir = Path(config.data_dir).expanduser()
+    prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), data_dir)
+
+    backend: Backend = registry.backend_module(config.framework).start(config, place)
+    if config.append_timestamp:
+        stamp = backend.gather(time.strftime("-%Y-%m-%d-%H-%M-%S"))[0]
+        config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)
+    functions = submission.load(source)
+    chosen_eval_batch_size = config.eval_batch_size or functions.eval_batch_size(spec)
+    plan = Plan(
+        config=config,
+        conditions=rules,
+        backend=backend,
+        pipeline=registry.workload_module(spec, "data").Pipeline(spec, prepared),
+        workload_class=registry.workload_module(spec, f"{config.framework}_model").Workload,
+        submission=functions,
+        batch_size=functions.batch_size(spec),
+        eval_batch_size=chosen_eval_batch_size or spec.eval_batch_size,
+    )
+    _check_divides("batch_size", plan.batch_size, backend)
+    if chosen_eval_batch_size:
+        _check_divides("eval_batch_size", chosen_eval_batch_size, backend)
+
+    experiment = Experiment(config, list(points))
+    try:
+        _run_trials(plan, experiment, points)
+    except Interrupted:
+        backend.close()
+        raise
+    finally:
+        experiment.release()
+    backend.close()
+
+
+def _choose_points(config: RunConfig, bundled_space: Path | None) -> dict[int, tuning.Point | None]:
+    """This launch's trials by number, with their hyperparameters."""
+    points: list[tuning.Point | None]
+    if config.tuning_ruleset == "self":
+        if config.tuning_search_space:
+            raise InputError(
+                "--tuning_ruleset=self allows no search space. "
+                "Drop --tuning_search_space, or pass --tuning_ruleset=external."
+            )
+        if config.num_tuning_trials > 1:
+            _log.warning("Self-tuning has one trial. --num_tuning_trials is ignored.")
+        points = [None]
+    elif space := config.tuning_search_space or bundled_space:
+        points = [*tuning.read_points(Path(space).expanduser(), config.num_tuning_trials)]
+    else:
+        raise InputError(
+            "--tuning_ruleset=external needs a search space. "
+            "Pass --tuning_search_space=FILE.json, or --tuning_ruleset=self."
+        )
+    numbered = list(enumerate(points, 1))[config.hparam_start_index : config.hparam_end_index]
+    if not numbered:
+        raise InputError(
+            f"--hparam_start_index={config.hparam_start_index} and --hparam_end_index="
+            f"{config.hparam_end_index} select none of the {len(points)} trials. They count from "
+            "0 and leave the end out. Change them, or raise --num_tuning_trials."
+        )
+    return dict(numbered)
+
+
+def _check_installed(config: RunConfig) -> None:
+    framework = config.framework
+    modules = ("jax", "flax", "optax") if framework == "jax" else ("torch",)
+    require_extra(framework, f"--framework={framework}", *modules)
+    if config.use_wandb:
+        require_extra("wandb", "--use_wandb", "wandb")
+    if config.capture_jax_trace and framework != "jax":
+        _log.warning("--capture_jax_trace is ignored: the framework is %s.", framework)
+
+
+def _check_divides(flag: str, size: int, backend: Backend) -> None:
+    devices = backend.sharding.count
+    if size % devices:
+        raise InputError(
+            f"The {flag.replace('_', ' ')} {size} is not divisible by the {devices} devices. Pass "
+            f"a multiple, such as --{flag}={math.ceil(size / devices) * devices}, or use a "
+            "number of devices that divides it."
+        )
+
+
+def _run_trials(plan: Plan, experiment: Experiment, points: dict[int, tuning.Point | None]) -> None:
+    config, backend = plan.config, plan.backend
+
+    def survey() -> tuple[dict[int, Summary], int]:
+        experiment.check_is_free()
+        if config.resume_last_run and not config.overwrite:
+            experiment.claim()
+        earlier = experiment.survey(plan.identity)
+        # Without --rng_seed, trials that join an experiment take the seed that it was given.
+        seeds = [config.rng_seed, *(summary.rng_seed for summary in earlier.values())]
+        return earlier, next((seed for seed in seeds if seed is not None), rng.draw_seed())
+
+    earlier, seed = backend.on_first_rank(survey)
+    _log.info("%s", display.describe_run(plan))
+    summaries: list[Summary] = []
+    stop = StopRequest()
+    try:
+        for number, point in points.items():
+            fresh = Summary(
+                trial=number, rng_seed=seed, hyperparameters=point, identity=plan.identity
+            )
+            summary = earlier.get(number, fresh)
+            if summary.hyperparameters != point:
+                _log.warning("Trial %d keeps the hyperparameters that it began with.", number)
+            if _is_finished(summary, config):
+                _log.info("Trial %d has already finished.", number)
+                summaries.append(summary)
+                continue
+            if signal_number := max(backend.gather(stop.signal_number)):
+                raise Interrupted(signal_number)
+            if summaries:
+                backend.forget_compilations()
+                gc.collect()
+            _log.info("Trial %d, from --rng_seed=%d.", number, summary.rng_seed)
+            trial = Trial(plan, summary, experiment.trial_folder(number))
+            # Only now, so that a submission that rejects its point has cost no earlier result.
+            backend.on_first_rank(experiment.claim)
+            summaries.append(summary)
+            # Otherwise the collector would go through the libraries' objects on the clock.
+            gc.freeze()
+            try:
+                with stop.listening(second_ctrl_c_aborts=backend.topology.world_size == 1):
+                    trial.run(stop)
+            finally:
+                gc.unfreeze()
+            del trial
+    finally:
+        if summaries and backend.topology.rank == 0:
+            print(display.describe_results(plan, summaries), flush=True)
+
+
+def _is_finished(summary: Summary, config: RunConfig) -> bool:
+    if summary.end_reason == "max_global_steps":
+        return summary.global_step >= (config.max_global_steps or math.inf)
+    return summary.end_reason is not None

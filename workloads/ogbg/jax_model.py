@@ -1,0 +1,97 @@
+"""The graph network's parameters and loss in Flax."""
+
+import functools
+import itertools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from algorithmic_efficiency.backends.jax import layers
+from algorithmic_efficiency.backends.jax.workload import JaxWorkload, masked_loss
+
+from . import EDGE_FEATURES, NODE_FEATURES, GraphNetworkConfig, network
+from .data import GraphsTuple
+
+
+class _Ops:
+    def owners(self, counts: jax.Array, total: int) -> jax.Array:
+        return jnp.repeat(jnp.arange(len(counts)), counts, total_repeat_length=total)
+
+    def take(self, rows: jax.Array, indices: jax.Array) -> jax.Array:
+        return rows.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def segment_sum(self, rows: jax.Array, indices: jax.Array, count: int) -> jax.Array:
+        return jax.ops.segment_sum(rows, indices, count, mode="promise_in_bounds")
+
+
+class _DenseParameters(nn.Module):
+    """The kernel and bias of an `nn.Dense`, for a caller that multiplies by itself."""
+
+    @nn.compact
+    def __call__(self, inputs: int, outputs: int) -> tuple[jax.Array, jax.Array]:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (inputs, outputs))
+        return kernel, self.param("bias", nn.initializers.zeros, (outputs,))
+
+
+def _output_layer(config: GraphNetworkConfig) -> str:
+    return f"Dense_{3 * config.rounds * config.layers}"
+
+
+class GraphNetwork(nn.Module):
+    config: GraphNetworkConfig
+    num_outputs: int
+
+    @nn.compact
+    def __call__(self, graphs: GraphsTuple, dropout_rate: float = 0.0) -> jax.Array:
+        config = self.config
+        # Layers are numbered through the whole network.
+        numbers = itertools.count(step=config.layers)
+
+        def finish(first: int, values: jax.Array) -> jax.Array:
+            for number in range(first, first + config.layers):
+                if number > first:
+                    values = nn.Dense(config.width, name=f"Dense_{number}")(values)
+                values = nn.LayerNorm(epsilon=1e-6, name=f"LayerNorm_{number}")(values)
+                values = layers.ACTIVATIONS[config.activation](values)
+                values = layers.dropout(self, values, dropout_rate)
+            return values
+
+        def mlp(parts: list[int]) -> network.Mlp:
+            first = next(numbers)
+            kernel, bias = _DenseParameters(name=f"Dense_{first}")(sum(parts), config.width)
+            return network.Mlp(jax.lax.split(kernel, parts), bias, functools.partial(finish, first))
+
+        embedding_width = config.embedding_width or config.width
+        state = network.pass_messages(
+            _Ops(),
+            graphs,
+            _DenseParameters(name="node_embedding")(NODE_FEATURES, embedding_width),
+            _DenseParameters(name="edge_embedding")(EDGE_FEATURES, embedding_width),
+            [
+                [mlp(parts) for parts in network.input_widths(config, self.num_outputs, round_)]
+                for round_ in range(config.rounds)
+            ],
+        )
+        return nn.Dense(self.num_outputs, name=_output_layer(config))(state)
+
+
+class Workload(JaxWorkload):
+    def build_model(self) -> nn.Module:
+        return GraphNetwork(self.model_config, self.pipeline.num_outputs)
+
+    def is_output_params(self, param_key: str) -> bool:
+        return param_key == _output_layer(self.model_config)
+
+    def loss_fn(
+        self,
+        label_batch: jax.Array,
+        logits_batch: jax.Array,
+        mask_batch: jax.Array | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, jax.Array]:
+        known = network.checked_mask(mask_batch, logits_batch) != 0
+        # Selected, not multiplied, so that a NaN under the mask reaches no gradient.
+        labels = network.smooth(jnp.where(known, label_batch, 0), label_smoothing)
+        logits = jnp.where(known, logits_batch, 0)
+        return masked_loss(nn.softplus(logits) - logits * labels, known)
