@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FRAMEWORK ?= pytorch
+DEMO := runs/demo
+
+.PHONY: setup demo test test-slow lint
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+demo: setup
+	@rm -rf $(DEMO)
+	@for algorithm in schedule_free shampoo nadamw; do \
+	  $(BIN)/algoeff run --submission_path=$$algorithm --workload=ogbg_mini \
+	    --framework=$(FRAMEWORK) --tuning_ruleset=self --rng_seed=0 \
+	    --experiment_dir=$(DEMO)/logs --experiment_name=$$algorithm/study_0 || exit; \
+	  echo; \
+	done
+	@$(BIN)/algoeff score --submission_directory=$(DEMO)/logs --output_dir=$(DEMO)/scores \
+	  --compute_performance_profiles
+
+test: setup
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+# mypy and the import contracts see the packages laid out as a wheel has them.
+INSTALLED := build/installed/algorithmic_efficiency
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@rm -rf $(INSTALLED) && mkdir -p $(INSTALLED)
+	@cp -Rp algorithmic_efficiency/. workloads submissions scoring $(INSTALLED)
+	cd build/installed && ../../$(BIN)/mypy --config-file=../../pyproject.toml \
+	  algorithmic_efficiency ../../submission_runner.py
+	cd build/installed && ../../$(BIN)/lint-imports --config=../../pyproject.toml --no-cache
