@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from algorithmic_efficiency.submissions._shared.jax_training import Optimizer, Tree
 from algorithmic_efficiency.submissions._shared.schedules import Schedule
@@ -44,14 +45,22 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
 
     def update(params: Tree, grads: Tree, state: Tree, scalars: _Scalars) -> tuple[Tree, Tree]:
         layout = Layout(params, settings.max_preconditioner_dim)
-        # The helpers below replace the entries of these copies.
-        batches, kept = [dict(batch) for batch in state["batches"]], state["roots_kept"]
+        grads = layout.pack(grads)
+        # The functions below replace the entries of these copies.
+        batches = [dict(batch) for batch in state["batches"]]
+        for batch, grad in zip(batches, grads, strict=True):
+            _update_factors(settings, batch, grad)
+        factors, roots = ([batch[part] for batch in batches] for part in ("factors", "roots"))
+        # Not a loop of no turns: XLA would lift the decompositions out of it, into every step.
+        roots, kept = jax.lax.cond(
+            scalars.refreshes,
+            lambda: _refreshed(settings, scalars.correction2, factors, roots),
+            lambda: (roots, jnp.int32(0)),
+        )
+
         directions = []
-        for batch, weights, grad in zip(
-            batches, layout.pack(params), layout.pack(grads), strict=True
-        ):
-            if "factors" in batch:
-                kept += _update_preconditioner(settings, scalars, batch, grad)
+        for index, (batch, weights) in enumerate(zip(batches, layout.pack(params), strict=True)):
+            batch["roots"], grad = roots[index], grads[index]
             direction = _direction(settings, scalars, batch, grad) + settings.weight_decay * weights
             if settings.use_momentum:
                 batch["momentum"] = _mix(batch["momentum"], direction, settings.one_minus_momentum)
@@ -64,17 +73,17 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
             return param + _as_sent(settings, -scalars.rate * direction)
 
         params = jax.tree.map(move, params, layout.unpack(directions))
-        return params, {"batches": batches, "roots_kept": kept}
+        return params, {"batches": batches, "roots_kept": state["roots_kept"] + kept}
 
     return Optimizer(init, update, scalars)
 
 
 def _new_state(settings: ShampooSettings, weights: jax.Array, preconditioned: bool) -> Tree:
     state: Tree = {name: jnp.zeros_like(weights) for name in settings.buffers(preconditioned)}
-    if preconditioned:
-        count, *block_shape = weights.shape
-        state["factors"] = [jnp.zeros((count, length, length)) for length in block_shape]
-        state["roots"] = [jnp.tile(jnp.eye(length), (count, 1, 1)) for length in block_shape]
+    count, *block_shape = weights.shape
+    lengths = block_shape if preconditioned else []
+    state["factors"] = [jnp.zeros((count, length, length)) for length in lengths]
+    state["roots"] = [jnp.tile(jnp.eye(length), (count, 1, 1)) for length in lengths]
     return state
 
 
@@ -99,7 +108,7 @@ def _direction(
     settings: ShampooSettings, scalars: _Scalars, state: Tree, grad: jax.Array
 ) -> jax.Array:
     """The step before decay and momentum."""
-    grafting = settings.grafting("roots" in state)
+    grafting = settings.grafting(preconditioned=bool(state["roots"]))
     filtered = grad
     if "m" in state:
         filtered = state["m"] = _mix(state["m"], grad, settings.one_minus_beta1)
@@ -116,7 +125,7 @@ def _direction(
             state["v"] = _mix(state["v"], seen * seen, settings.one_minus_beta2)
         v = state["v"] / scalars.correction2 if grafting == "ADAM" else state["v"]
         graft = filtered / (jnp.sqrt(v) + settings.grafting_epsilon)
-    if "roots" not in state:
+    if not state["roots"]:
         return graft
 
     shampoo = filtered
@@ -129,34 +138,42 @@ def _direction(
     return jnp.where(scalars.has_roots, shampoo, graft)
 
 
-def _update_preconditioner(
-    settings: ShampooSettings, scalars: _Scalars, state: Tree, grad: jax.Array
-) -> jax.Array:
-    """Returns the number of roots that were due and could not be computed."""
+def _update_factors(settings: ShampooSettings, state: Tree, grad: jax.Array) -> None:
     factors = []
     for axis, factor in enumerate(state["factors"], 1):
         rows = jnp.moveaxis(grad, axis, 1).reshape(*factor.shape[:2], -1)
         factors.append(_mix(factor, _matmul(rows, rows.mT), settings.one_minus_beta2))
-    exponent = settings.exponent(len(factors))
-
-    def refresh(block: jax.Array, carry: Tree) -> Tree:
-        old_roots, kept = carry
-        new_roots = []
-        for factor, roots in zip(factors, old_roots, strict=True):
-            matrix = factor[block] / scalars.correction2
-            root, failed = _root(matrix, exponent, settings.epsilon)
-            new_roots.append(roots.at[block].set(jnp.where(failed, roots[block], root)))
-            kept += failed
-        return new_roots, kept
-
-    # On most steps the loop runs no times, which, unlike a `cond`, leaves the roots in place.
-    due = jnp.where(scalars.refreshes, len(grad), 0)
-    state["roots"], kept = jax.lax.fori_loop(0, due, refresh, (state["roots"], jnp.int32(0)))
     state["factors"] = factors
-    return kept
 
 
-def _root(matrix: jax.Array, exponent: float, epsilon: float) -> tuple[jax.Array, jax.Array]:
+def _refreshed(
+    settings: ShampooSettings, correction: float, factors: Tree, roots: Tree
+) -> tuple[Tree, jax.Array]:
+    """The new roots, by batch and axis, and how many of them had to stay as they were."""
+    # One loop for each size of matrix, wherever it occurs, keeps the compilation short.
+    by_size: dict[int, list[tuple[int, int]]] = {}
+    for batch, axes in enumerate(factors):
+        for axis, factor in enumerate(axes):
+            by_size.setdefault(factor.shape[-1], []).append((batch, axis))
+    roots, kept = [list(axes) for axes in roots], jnp.int32(0)
+    for places in by_size.values():
+        stacks = [factors[batch][axis] for batch, axis in places]
+        counts = [len(stack) for stack in stacks]
+        exponents = [settings.exponent(len(factors[batch])) for batch, _ in places]
+        # A matrix at a time, since the workspace for all at once would outgrow the model.
+        new, failed = jax.lax.map(
+            lambda pair: _root(pair[0] / correction, pair[1], settings.epsilon),
+            (jnp.concatenate(stacks), np.repeat(np.array(exponents, np.float32), counts)),
+        )
+        old = jnp.concatenate([roots[batch][axis] for batch, axis in places])
+        parts = jax.lax.split(jnp.where(failed[:, None, None], old, new), counts)
+        for (batch, axis), part in zip(places, parts, strict=True):
+            roots[batch][axis] = part
+        kept += failed.sum()
+    return roots, kept
+
+
+def _root(matrix: jax.Array, exponent: jax.Array, epsilon: float) -> tuple[jax.Array, jax.Array]:
     """Returns the power and whether the decomposition failed. Divergence gives a root of NaN."""
     finite = jnp.isfinite(matrix).all()
     # An iterative solver need not come to an end on NaN.
