@@ -57,9 +57,18 @@ def _check_mixing(pool: Pool, benchmark: Benchmark, findings: Findings) -> None:
             return None
         return f"{trial.workload} was run to {used} and is scored at {scored}"
 
+    hashes = defaultdict(set)
+    for trial in pool.trials:
+        hashes[trial.workload].add(trial.record.data_hash)
+
+    def other_data(trial: Trial) -> str | None:
+        own, everyones = trial.record.data_hash, hashes[trial.workload] - {None}
+        return f"{trial.workload} on data {own[:12]}" if own and len(everyones) > 1 else None
+
     for kind, describe, tolerated in (
         (Kind.MIXED_HARDWARE, lambda trial: trial.record.hardware, 1),
         (Kind.MIXED_HARNESSES, lambda trial: trial.record.harness or "official or unnamed", 1),
+        (Kind.MIXED_DATA, other_data, 0),
         (Kind.MIXED_RULESETS, other_ruleset, 0),
         (Kind.MIXED_VERSIONS, other_version, 0),
         (Kind.UNOFFICIAL, lambda trial: trial.record.unofficial_reason, 0),

@@ -5,12 +5,15 @@ import dataclasses
 import functools
 import io
 import itertools
+import operator
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.tables import DELIMITERS
 
 from . import cells, files
 
@@ -22,6 +25,9 @@ _MAX_SECONDS = 1e9
 # No target has more decimals, so a value that was cut after these still hits or misses as it did.
 _DECISIVE_DECIMALS = 6
 _STEP_FIELDS = ("steps", "global_steps")
+
+# The rows' line numbers, and the numbers by field.
+_Fields = tuple[Sequence[int], dict[str, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,8 +50,7 @@ class UnusableLogError(Exception):
 
 def read(path: Path, metric: str) -> tuple[EvalLog, list[str]]:
     """The log and remarks on what was irregular. Refuses a file that could be misread."""
-    # A file system can leave zeros at the end of a file that was being written during a crash.
-    text = files.read_text(path, _LIMIT_MB).rstrip("\0\x1a")
+    text = files.read_text(path, _LIMIT_MB)
     remarks: list[str] = []
     try:
         return _parse(text, metric, remarks), remarks
@@ -62,9 +67,48 @@ def _key(column: str) -> str:
 
 
 def _parse(text: str, metric: str, remarks: list[str]) -> EvalLog:
+    lines, fields = _as_written(text, metric) or _as_edited(text, metric, remarks)
+    absent = np.full(len(lines), np.nan)
+    resumes = fields.pop("resumes", absent)
+    log = EvalLog(metric, **{**dict.fromkeys(_STEP_FIELDS, absent), **fields})
+    _check_clock(log, resumes, lines, remarks)
+    if np.isnan(log.values).all():
+        remarks.append(f"no row has a value of validation/{metric}")
+    return log
+
+
+def _as_written(text: str, metric: str) -> _Fields | None:
+    """A shortcut for the harness's own form, many times faster. None for anything else."""
+    first, *lines = text.removesuffix("\n").split("\n")
+    if not lines or not text.endswith("\n") or '"' in text:
+        return None
+    header = list(map(_key, first.split(",")))
+    commas = len(header) - 1
+    if not commas or "score" not in header:
+        return None
+    if any(x.count(",") != commas or not x[0].isdigit() for x in lines):
+        return None
+    columns = _columns(header, metric)
+    try:
+        table = np.loadtxt(
+            lines, delimiter=",", usecols=[*columns.values()], comments=None, ndmin=2
+        )
+    except ValueError:
+        return None
+    table[np.isinf(table)] = np.nan
+    return range(2, len(lines) + 2), dict(zip(columns, table.T, strict=True))
+
+
+def _as_edited(text: str, metric: str, remarks: list[str]) -> _Fields:
     delimiter, header, rows = _table(text)
     columns = _columns(header, metric)
-    _drop_broken_end(rows, len(header), columns, text.endswith(("\n", "\r")), remarks)
+    # Without the final line break, the last line may have been cut anywhere.
+    open_line = None if text.endswith("\n") else max(rows, default=None)
+    for line in [line for line, row in rows.items() if _is_annotation(row)]:
+        remarks.append(f"line {line} is not an evaluation and was dropped")
+        del rows[line]
+    if rows and (remark := _cut_off(rows, len(header), columns, open_line)):
+        remarks.append(f"line {rows.popitem()[0]} {remark}")
     if not rows:
         raise UnusableLogError("no evaluation yet")
     for line, row in rows.items():
@@ -73,19 +117,14 @@ def _parse(text: str, metric: str, remarks: list[str]) -> EvalLog:
                 f"line {line} has {len(row)} cells and the header has {len(header)}"
             )
     numbers = _numbers(rows, header, set(columns.values()), delimiter, remarks)
-    absent = np.full(len(rows), np.nan)
-    fields = {field: numbers[column] for field, column in columns.items()}
-    resumes = fields.pop("resumes", absent)
-    log = EvalLog(metric, **{**dict.fromkeys(_STEP_FIELDS, absent), **fields})
-    _check_clock(log, resumes, list(rows), remarks)
-    return log
+    return list(rows), {field: numbers[column] for field, column in columns.items()}
 
 
 def _table(text: str) -> tuple[str, list[str], dict[int, list[str]]]:
     """The delimiter, the header, and the rows that are not empty by their line number."""
     lines = io.StringIO(text, newline="")
     for skipped, line in enumerate(itertools.islice(lines, _MAX_TITLE_LINES)):
-        delimiter = max(",;\t|", key=line.count)
+        delimiter = max(DELIMITERS, key=line.count)
         header = [_key(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
         if sum(map(bool, header)) > 1 and {"score", "accumulatedsubmissiontime"} & {*header}:
             while not header[-1]:
@@ -93,7 +132,7 @@ def _table(text: str) -> tuple[str, list[str], dict[int, list[str]]]:
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
             rows = {}
             for row in reader:
-                if row and (row[0][:1].isdigit() or _has_content(row, header)):
+                if _has_content(row, header):
                     rows[skipped + 1 + reader.line_num] = row
             return delimiter, header, rows
     if len(text.strip().splitlines()) <= 1:
@@ -103,7 +142,7 @@ def _table(text: str) -> tuple[str, list[str], dict[int, list[str]]]:
 
 def _has_content(row: list[str], header: list[str]) -> bool:
     """Neither empty nor the header again, as where two files were joined."""
-    return any(map(str.strip, row)) and list(map(_key, row[: len(header)])) != header
+    return any(map(str.strip, row)) and not all(map(operator.eq, map(_key, row), header))
 
 
 def _columns(header: list[str], metric: str) -> dict[str, int]:
@@ -127,36 +166,30 @@ def _columns(header: list[str], metric: str) -> dict[str, int]:
     return columns
 
 
-def _drop_broken_end(
-    rows: dict[int, list[str]], width: int, columns: dict[str, int], ended: bool, remarks: list[str]
-) -> None:
-    # A spreadsheet's line of totals would otherwise be an evaluation with a very good value.
-    while rows and _is_footer(rows[line := next(reversed(rows))]):
-        remarks.append(f"line {line} is not an evaluation and was dropped")
-        del rows[line]
-    if not rows:
-        return
+def _is_annotation(row: list[str]) -> bool:
+    """Units would shift the row numbers, and totals would pass for a very good evaluation."""
+    label = next(filter(None, map(str.strip, row)))
+    if re.match(r"(?i)#\s|(grand |sub)?(totals?|sum|summe|mean|average)\b", label):
+        return True
+    return label.lower() != "nan" and not re.search(r"\d", "".join(row))
+
+
+def _cut_off(
+    rows: dict[int, list[str]], width: int, columns: dict[str, int], open_line: int | None
+) -> str | None:
+    """Why the last row has to go, if it does."""
     *earlier, row = list(rows.values())[-2:]
     if len(row) < width:
-        remarks.append(f"line {line} is cut off and was dropped")
-        del rows[line]
-    elif not ended and len(row) == width and line == max(rows):
-        # Editors also leave out the last line break, so only a cell that looks cut is dropped.
-        last = {field for field, column in columns.items() if column == width - 1} - {"resumes"}
-        if last.intersection(_STEP_FIELDS):
-            cut = bool(earlier) and len(row[-1]) < len(earlier[0][-1])
-        else:
-            cut = bool(last) and not re.search(rf"[.,]\d{{{_DECISIVE_DECIMALS},}}\s*$", row[-1])
-        if cut:
-            remarks.append(
-                f"line {line} seems cut off and was dropped; if it is whole, add a line break"
-            )
-            del rows[line]
-
-
-def _is_footer(row: list[str]) -> bool:
-    label = next(filter(None, map(str.strip, row)))
-    return bool(re.match(r"(?i)(#\s|(grand |sub)?(totals?|sum|summe|mean|average)\b)", label))
+        return "is cut off and was dropped"
+    if max(rows) != open_line or len(row) > width:
+        return None
+    # Editors also leave out the last line break, so only a cell that looks cut is dropped.
+    last = {field for field, column in columns.items() if column == width - 1} - {"resumes"}
+    if last.intersection(_STEP_FIELDS):
+        cut = bool(earlier) and len(row[-1]) < len(earlier[0][-1])
+    else:
+        cut = bool(last) and not re.search(rf"[.,]\d{{{_DECISIVE_DECIMALS},}}\s*$", row[-1])
+    return "seems cut off and was dropped; if it is whole, add a line break" if cut else None
 
 
 def _numbers(
@@ -166,15 +199,6 @@ def _numbers(
     delimiter: str,
     remarks: list[str],
 ) -> dict[int, np.ndarray]:
-    if delimiter == ",":
-        try:
-            # The harness's own form, and many times faster than what follows.
-            plain = {i: np.array([float(row[i] or "nan") for row in rows.values()]) for i in wanted}
-        except ValueError:
-            pass
-        else:
-            return {i: np.where(np.isfinite(column), column, np.nan) for i, column in plain.items()}
-
     # Columns of notes may be written any way, so only the harness's own decide the decimal mark.
     numeric = wanted | {i for i, name in enumerate(header) if re.match(r"acc|val|tra|tes", name)}
     mark = cells.decimal_mark(
@@ -197,7 +221,9 @@ def _numbers(
     return numbers
 
 
-def _check_clock(log: EvalLog, resumes: np.ndarray, lines: list[int], remarks: list[str]) -> None:
+def _check_clock(
+    log: EvalLog, resumes: np.ndarray, lines: Sequence[int], remarks: list[str]
+) -> None:
     for name, column, wrong in (
         ("time", log.seconds, (log.seconds < 0) | (log.seconds > _MAX_SECONDS)),
         ("step count", log.steps, (log.steps < 0) | (log.steps % 1 > 0)),

@@ -4,7 +4,6 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -12,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from algorithmic_efficiency.terminal import plain
 
@@ -21,12 +20,13 @@ from .leaderboard import Leaderboard
 from .targets import Target
 from .times import UNITS, Outcome
 
-# Okabe and Ito's colours, which stay apart under colour blindness. Dashes tell the rounds apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#4d4d4d")
+# Mostly Okabe and Ito's colours, which stay apart under colour blindness.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4c9b")
 _DASHES = {"solid": "-", "dashed": (0, (4, 1.6)), "dotted": (0, (1, 1.2))}
 MAX_LINES = len(_COLOURS) * len(_DASHES)
+_TARGET_LINE: dict[str, Any] = {"color": "black", "linewidth": 0.9, "zorder": 2}
 _WIDTH_IN = 10
-_LABEL_LENGTH = 30
+_LABEL_LENGTH = 36
 _STYLE = {
     "font.size": 9.5,
     "font.family": "sans-serif",
@@ -112,25 +112,27 @@ def _label(name: str) -> str:
     return text if len(text) <= _LABEL_LENGTH else f"{text[: half - 1]}\u2026{text[-half:]}"
 
 
-def _frame(board: Leaderboard, names: Sequence[str], panels: int, height_in: float) -> list[Axes]:
-    """Panels side by side, with a legend on their right. A layout engine would double the cost."""
-    height_in = max(height_in, 0.205 * len(names) + 0.9)
+def _frame(
+    board: Leaderboard, keys: list[tuple[str, dict[str, Any]]], panels: int, height_in: float
+) -> tuple[Figure, list[Axes]]:
+    """Panels side by side, and a legend of `keys`. A layout engine would double the cost."""
+    height_in = max(height_in, 0.2 * len(keys) + 0.8)
     figure = Figure(figsize=(_WIDTH_IN, height_in))
-    legend_in = 0.75 + 0.072 * max(len(_label(name)) for name in board.submissions[:MAX_LINES])
-    right, top = 1 - legend_in / _WIDTH_IN, 1 - 0.15 / height_in
-    figure.subplots_adjust(left=0.085, right=right, bottom=0.52 / height_in, top=top, wspace=0.07)
+    longest = max(15, *(len(_label(name)) for name in board.submissions[:MAX_LINES]))
+    right, top = 1 - (0.65 + 0.074 * longest) / _WIDTH_IN, 1 - 0.12 / height_in
+    figure.subplots_adjust(left=0.085, right=right, bottom=0.52 / height_in, top=top, wspace=0.09)
     legend = figure.legend(
-        [Line2D([], [], linewidth=1.8, **_line(board, name)) for name in names],
+        [Line2D([], [], **{"linewidth": 1.8, **style}) for _, style in keys],
         # Older matplotlib hides a label that starts with an underscore, so the text is set below.
-        ["-"] * len(names),
+        ["-"] * len(keys),
         loc="upper left",
-        bbox_to_anchor=(right + 0.005, top),
+        bbox_to_anchor=(right + 0.01, top),
         borderaxespad=0,
         labelspacing=0.45,
     )
-    for text, name in zip(legend.get_texts(), names, strict=True):
+    for text, (name, _) in zip(legend.get_texts(), keys, strict=True):
         text.set_text(_label(name))
-    return list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
+    return figure, list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
 
 
 def _scores(board: Leaderboard) -> Figure:
@@ -155,65 +157,56 @@ def _scores(board: Leaderboard) -> Figure:
 
 def _profile(board: Leaderboard) -> Figure:
     standings = board.standings[:MAX_LINES]
-    (axes,) = _frame(board, [standing.submission for standing in standings], 1, 4)
-    for standing in standings:
+    keys = [(s.submission, _line(board, s.submission)) for s in standings]
+    figure, (axes,) = _frame(board, keys, 1, 4.4)
+    count = len(board.benchmark.scored)
+    # Profiles run along the same few levels, where they would hide each other.
+    gap = min(0.008, 0.55 / count / len(standings))
+    for i, (standing, (_, style)) in enumerate(zip(standings, keys, strict=True)):
         ratios = np.array(list(standing.ratios.values()))
         corners = np.unique([1, profiles.MAX_RATIO, *ratios[ratios <= profiles.MAX_RATIO]])
-        shares = profiles.profile(ratios, corners)
-        style = _line(board, standing.submission)
-        axes.step([1, *corners], [0, *shares], where="post", linewidth=1.8, **style)
-    axes.set(xlim=(0.98, profiles.MAX_RATIO), ylim=(-0.02, 1.02))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+        shares = np.array([0, *profiles.profile(ratios, corners)])
+        shares += gap * ((len(standings) - 1) / 2 - i)
+        axes.step([1, *corners], shares, where="post", linewidth=1.6, **style)
+    axes.set(xlim=(0.97, profiles.MAX_RATIO), ylim=(-0.05, 1.05))
+    levels = range(0, count + 1, math.ceil(count / 10))
+    axes.set_yticks([level / count for level in levels], [f"{level}/{count}" for level in levels])
     axes.set_xlabel(f"Factor \u03c4 over the best submission's {board.options.score_on} to target")
-    axes.set_ylabel("Workloads reached within \u03c4")
-    return _figure_of(axes)
-
-
-def _figure_of(axes: Axes) -> Figure:
-    assert isinstance(axes.figure, Figure)
-    return axes.figure
+    axes.set_ylabel("Share of workloads reached within \u03c4")
+    return figure
 
 
 def _curves(board: Leaderboard, workload: str) -> Figure:
     options, target = board.options, board.benchmark.targets[workload]
-    shown = {
-        name: cell.typical(options.score_on, options.trial_rule)
-        for name in board.submissions
-        if (cell := board.cells.get((name, workload)))
-    }
-    shown = dict(list(shown.items())[:MAX_LINES])
-    panels = _frame(board, list(shown), len(UNITS), 3.1)
+    names = [name for name in board.submissions if (name, workload) in board.cells][:MAX_LINES]
+    results = [
+        board.cells[n, workload].typical(options.score_on, options.trial_rule) for n in names
+    ]
+    keys = [(name, _line(board, name)) for name in names]
+    aim = [] if target.value is None else [(f"target {target.value:.6g}", _TARGET_LINE)]
+    figure, panels = _frame(board, aim + keys, len(UNITS), 3.2)
     for axes, unit in zip(panels, UNITS, strict=True):
-        for name, result in shown.items():
-            log, style = result.trial.log, _line(board, name)
+        ends = []
+        for result, (_, style) in zip(results, keys, strict=True):
+            log, row = result.trial.log, result.hit_row
             x = log.seconds if unit == "seconds" else log.steps
             axes.plot(x, log.values, linewidth=1.3, marker="." if len(x) == 1 else "", **style)
-            if (row := result.hit_row) is not None:
-                axes.plot(x[row], log.values[row], "o", color=style["color"], mec="white", zorder=5)
+            if row is not None:
+                axes.plot(x[row], log.values[row], "o", color=style["color"], mec="w", zorder=5)
+            ends.append(np.nan_to_num(x).max() if row is None else np.nan_to_num(x[row]))
         if target.value is not None:
-            axes.axhline(target.value, color="black", linewidth=0.9, zorder=2)
-        axes.set_xlim(left=0)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=unit == "steps"))
-        if axes.get_xlim()[1] >= 10_000:
+            axes.axhline(target.value, **_TARGET_LINE)
+        # Some runs go on long after their hit, which would squeeze the race into a corner.
+        axes.set_xlim(0, 1.06 * max(ends) or 1)
+        axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=unit == "steps"))
+        if max(ends) >= 5000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_xlabel("Timed seconds" if unit == "seconds" else "Steps")
-    first = panels[0]
-    if limits := _value_limits(target, list(shown.values())):
-        first.set_ylim(limits)
-    first.ticklabel_format(axis="y", useOffset=False)
-    first.set_ylabel(f"Validation {_label(target.metric).replace('_', ' ')}")
-    if target.value is not None:
-        above = target.higher_is_better
-        first.annotate(
-            f"{_label(workload)} target {target.value}",
-            (0, target.value),
-            xytext=(5, 4 if above else -4),
-            textcoords="offset points",
-            va="bottom" if above else "top",
-            fontsize=8.5,
-            zorder=6,
-        )
-    return _figure_of(first)
+        axes.set_xlabel(f"{unit.capitalize()} on {_label(workload)}")
+    if limits := _value_limits(target, results):
+        panels[0].set_ylim(limits)
+    panels[0].ticklabel_format(axis="y", useOffset=False)
+    panels[0].set_ylabel(f"Validation {_label(target.metric).replace('_', ' ')}")
+    return figure
 
 
 def _value_limits(target: Target, results: list[Outcome]) -> tuple[float, float] | None:
@@ -230,5 +223,5 @@ def _value_limits(target: Target, results: list[Outcome]) -> tuple[float, float]
     span = best - worst
     if not 0 < span < math.inf:
         return None
-    low, high = sorted((sign * (worst - 0.3 * span), sign * (best + 0.16 * span)))
+    low, high = sorted((sign * (worst - 0.3 * span), sign * (best + 0.08 * span)))
     return low, high

@@ -6,15 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from algorithmic_efficiency import tables
 from algorithmic_efficiency.errors import InputError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def read_text(path: Path, limit_mb: int) -> str:
@@ -33,22 +28,8 @@ def read_text(path: Path, limit_mb: int) -> str:
             f"{path} is a pickle, which is never loaded because it can run code. "
             "Score the logs themselves, with --submission_directory."
         )
-    return data.decode(_encoding(data), errors="replace").lstrip("\ufeff")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[1:8:2] == bytes(4):
-        return "utf-16-le"
-    if data[0:8:2] == bytes(4):
-        return "utf-16-be"
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+    # A file system can leave zeros at the end of a file that was being written during a crash.
+    return tables.decode(data if data.startswith(_WIDE_MARKS) else data.rstrip(b"\0"), path)
 
 
 def read_object(

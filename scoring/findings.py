@@ -19,6 +19,7 @@ class Kind(enum.Enum):
 
     MIXED_HARDWARE = Level.BREACH, "The pool mixes hardware, so its seconds are not comparable"
     MIXED_HARNESSES = Level.BREACH, "The pool mixes harnesses, so its seconds are not comparable"
+    MIXED_DATA = Level.BREACH, "Runs of one workload on different data"
     MIXED_RULESETS = Level.BREACH, "Runs of another ruleset than the one scored"
     MIXED_VERSIONS = Level.BREACH, "Runs of another benchmark version than the one scored"
     UNOFFICIAL = Level.BREACH, "Unofficial runs"

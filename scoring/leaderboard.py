@@ -19,6 +19,8 @@ STEPS_CAVEAT = (
     "The official harness counts calls of the update function, so a submission with larger "
     "batches, or with many batches in one call, shows fewer steps."
 )
+# From here on, the simulation in benchmarks/ finds about the stated coverage.
+_ENOUGH_STUDIES = 5
 _USUAL_BASELINES = ("prize_qualification_baseline", "baseline")
 
 
@@ -196,10 +198,10 @@ def _uncertainty(
             f"No interval for {', '.join(single)}: one study on a workload cannot show how much "
             "a result varies. The other intervals take those times as exact."
         )
-    if (fewest := min(min(counts[i]) for i in repeated)) < 5 and max(
-        map(max, filter(None, counts))
-    ) < 5:
-        notes.append(f"With only {fewest} studies the intervals are rough, and tend to be narrow.")
+    if (most := max(max(counts[i]) for i in repeated)) < _ENOUGH_STUDIES:
+        notes.append(
+            f"With only {most} studies the intervals are rough, and tend to be too narrow."
+        )
     scores = bootstrap.resampled_scores(
         studies,
         _bases(board.benchmark),

@@ -11,7 +11,6 @@ import numpy as np
 
 MAX_RATIO = 4
 GRID_POINTS = 100
-INTEGRALS = ("grid", "exact")
 
 
 def taus() -> np.ndarray:

@@ -19,7 +19,7 @@ from .trials import Pool, Record, Trial
 
 FORMAT = "algorithmic-efficiency parsed logs"
 FORMAT_VERSION = 1
-_LIMIT_MB = 1024
+_LIMIT_MB = 512
 _NAMES = ("submission", "study", "workload", "framework", "name")
 _COLUMNS = ("values", "seconds", "submission_seconds", "steps", "global_steps")
 

@@ -70,9 +70,8 @@ class Target:
         return not (late or log.steps[row] > (self.budget_steps or math.inf))
 
     def best_row(self, log: EvalLog) -> int | None:
-        if np.isnan(log.values).all():
-            return None
-        return int(np.nanargmax(log.values) if self.higher_is_better else np.nanargmin(log.values))
+        row = int(np.fmax(log.values if self.higher_is_better else -log.values, -np.inf).argmax())
+        return None if math.isnan(log.values[row]) else row
 
 
 def higher_is_better(metric: str) -> bool:
@@ -107,7 +106,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _normalized(content: dict[str, Any]) -> dict[str, Any]:
     keys = (re.sub(r"[ -]", "_", key.strip().lower()) for key in content)
     pairs = zip((_ALIASES.get(key, key) for key in keys), content.values(), strict=True)
-    return _without_repeats([(key, value) for key, value in pairs if value is not None])
+    return _without_repeats([(k, v) for k, v in pairs if v is not None or k == "validation_target"])
 
 
 def _parse(content: dict[str, Any], findings: Findings) -> TargetsFile:
@@ -130,10 +129,10 @@ def _parse(content: dict[str, Any], findings: Findings) -> TargetsFile:
             raise ValueError(f"{name!r} is {entry!r}, but must be an object, as in {_EXAMPLE}")
         entry = _normalized(entry)
         for key in sorted(entry.keys() - _FIELDS - _RUNNER_FIELDS):
+            # More likely a misspelt target than a wish for the benchmark's.
+            if "validation_target" not in entry:
+                raise ValueError(f'{name!r} has the unknown key {key!r} and no "validation_target"')
             findings.add(Kind.IGNORED, f"the key {key!r} of {name} in --workload_targets")
-        # An entry with only unknown keys is more likely a misspelt target than the default one.
-        if entry and not entry.keys() & _FIELDS:
-            raise ValueError(f"{name!r} has none of the keys {', '.join(sorted(_FIELDS))}")
         targets[name] = _target(name, entry)
         if name in variants:
             prefixes = [base for base in scored if name.startswith(f"{base}_")]

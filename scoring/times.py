@@ -10,7 +10,6 @@ from .targets import Target
 from .trials import Pool, Trial, natural_order
 
 UNITS = ("seconds", "steps")
-TRIAL_RULES = ("leaderboard", "fastest")
 
 
 class Outcome(NamedTuple):

@@ -22,6 +22,7 @@ class Record:
     # None for the official harness, which does not name itself.
     harness: str | None = None
     hardware: str | None = None
+    data_hash: str | None = None
     version: str | None = None
     ruleset: str | None = None
     unofficial_reason: str | None = None
@@ -86,6 +87,7 @@ def read_side_files(folder: Path, names: Iterable[str]) -> tuple[Record, dict[st
     record = Record(
         harness=harness and f"{harness} {_text(meta, 'harness_version') or ''}".strip(),
         hardware=", then ".join(dict.fromkeys(filter(None, map(_hardware, launches)))) or None,
+        data_hash=_text(meta, "data_hash"),
         version=_text(meta, "benchmark_version"),
         ruleset=ruleset if ruleset in RULESETS else None,
         unofficial_reason=next(
