@@ -41,7 +41,7 @@ def decode(data: bytes, where: object) -> str:
                 f"{where} is truncated or corrupt {encoding}. Save it again."
             ) from None
         # What Excel writes on Western Windows. In any other such encoding, only names suffer.
-        text = data.decode("cp1252", errors="replace")
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
     if "\0" in text:
         raise InputError(f"{where} is not a text table. Save it as CSV in UTF-8, plain or gzipped.")
     for character in _INVISIBLE:

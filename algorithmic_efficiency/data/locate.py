@@ -76,7 +76,7 @@ def destination(dataset: str, data_dir: Path) -> Path:
 def find_prepared(dataset: str, data_dir: Path) -> Path | None:
     """The dataset's folder, whether `data_dir` is that folder, its parent or its grandparent."""
     try:
-        if (folder := destination(dataset, data_dir)).is_dir():
+        if folder := writer.complete_copy(destination(dataset, data_dir)):
             return folder
         for folder in (data_dir / dataset, data_dir):
             if _peek(folder).get("dataset") == dataset:

@@ -146,6 +146,11 @@ def writing(folder: Path, dataset: str, origin: dict[str, Any]) -> Iterator[Writ
             _tidy(folder)
 
 
+def complete_copy(folder: Path) -> Path | None:
+    """`folder`, or its earlier self if a replacement was killed between the two renames."""
+    return next((path for path in (folder, _sibling(folder, "replaced")) if path.is_dir()), None)
+
+
 def _tidy(folder: Path) -> None:
     replaced = _sibling(folder, "replaced")
     if replaced.exists() and not folder.exists():

@@ -14,7 +14,9 @@ from rdkit.Chem.Scaffolds import MurckoScaffold
 from . import EDGE_FEATURES, NODE_FEATURES
 from .graph_arrays import Graphs, offsets
 
-MAX_SMILES_LENGTH = 2000
+MAX_SMILES_LENGTH = 5000
+# Finding a scaffold takes time cubic in the atoms: about a second at this limit.
+MAX_ATOMS = 1000
 # RDKit stops at a space or a character beyond ASCII, and would read "CC O" as ethane.
 # Only the |...| of extended SMILES may follow.
 _ONE_WORD = re.compile(r"[!-~]+( \|[ -~]*\|)?")
@@ -40,19 +42,23 @@ _STEREO = _members(Chem.BondStereo, "STEREONONE STEREOZ STEREOE STEREOCIS STEREO
 
 
 def parse(smiles: str) -> Chem.Mol | None:
-    """None for anything but the SMILES of one or more atoms."""
+    """None for anything but a valid SMILES within the limits."""
     if _fault_in_text(smiles):
         return None
     with rdBase.BlockLogs():
-        return Chem.MolFromSmiles(smiles)
+        molecule = Chem.MolFromSmiles(smiles)
+    return molecule if molecule and molecule.GetNumAtoms() <= MAX_ATOMS else None
 
 
 def why_rejected(smiles: str) -> str:
     if fault := _fault_in_text(smiles):
         return fault
     with rdBase.BlockLogs():
-        well_formed = Chem.MolFromSmiles(smiles, sanitize=False) is not None
-    return "RDKit rejects a valence or an aromatic ring" if well_formed else "not a SMILES"
+        if Chem.MolFromSmiles(smiles, sanitize=False) is None:
+            return "not a SMILES"
+        if Chem.MolFromSmiles(smiles) is None:
+            return "RDKit rejects a valence or an aromatic ring"
+    return f"more than the limit of {MAX_ATOMS:,} atoms"
 
 
 def _fault_in_text(smiles: str) -> str | None:

@@ -107,6 +107,11 @@ def _body(text: str, header: Header, path: Path) -> list[Row]:
         if len(cells) < min(width, usual) and has_molecule and molecules.parse(cells[smiles]):
             short.append(line)
         cells.extend([""] * (width - len(cells)))
+        if header.is_changed_in(cells):
+            raise InputError(
+                f"{path}, line {line}: a second header, unlike the one on line {header.line}. "
+                "Put the rows under one header."
+            )
     if short == [rows[-1].line] and not text.endswith("\n"):
         raise InputError(
             f"{path} ends in the middle of line {short[0]}, so it may be truncated. "

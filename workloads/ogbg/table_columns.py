@@ -18,6 +18,7 @@ from .graph_arrays import MISSING
 
 # The header and the first molecule must lie within this many rows that are not empty.
 _SEARCHED_ROWS = 200
+_SEARCHED_COLUMNS = 20
 # Spreadsheets translate TRUE and FALSE when they save.
 _WORDS = {
     1: "true t yes y active positive wahr vrai verdadero verdadeiro vero waar",
@@ -59,6 +60,13 @@ class Header:
     # More than one is ambiguous.
     smiles_columns: list[int]
 
+    def is_changed_in(self, cells: Sequence[str]) -> bool:
+        """Whether `cells` is a second header, as in joined files, that names other columns."""
+        smiles = self.smiles_columns[0]
+        return _key(cells[smiles]) == _key(self.names[smiles]) and any(
+            _key(cell) != _key(name) for cell, name in zip(cells, self.names, strict=False)
+        )
+
 
 def find_header(text: str, where: object, smiles_name: str | None) -> Header:
     """Tries each delimiter, and keeps the one that gives the widest header with SMILES below it."""
@@ -91,7 +99,7 @@ def _header(sample: Sequence[Row], delimiter: str, smiles_name: str | None) -> H
     for line, cells in sample:
         if header and any(
             column < len(cells) and molecules.parse(cells[column])
-            for column in header.smiles_columns
+            for column in header.smiles_columns[:_SEARCHED_COLUMNS]
         ):
             return header
         if columns := _smiles_columns(cells, smiles_name):
