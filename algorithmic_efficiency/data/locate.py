@@ -17,7 +17,6 @@ from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 _log = logging.getLogger(__name__)
 
-DEFAULT_DATA_DIR = "~/data"
 # Prepared data has a folder of its own, as the official set-up uses the names ogbg and mnist too.
 SUBFOLDER = "algoeff"
 # Up to this size a source is known by its bytes; beyond it, by its files' sizes and times.
