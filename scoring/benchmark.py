@@ -251,7 +251,8 @@ def _departures(
     if extra := [name for name in scored if name not in version.scored]:
         reasons.append(f"{version.name} does not score {', '.join(extra)}")
     elif scored and (set(scored) != set(version.scored) or held_out != version.held_out):
-        reasons.append(f"it counts {', '.join((*scored, *held_out))}, unlike {version.name}")
+        counted = ", ".join((*scored, *held_out))
+        reasons.append(f"its workloads ({counted}) are not those of {version.name}")
     for name in (*scored, *held_out):
         if goal := version.goals.get(name):
             ours, usual = targets[name], Target.of(goal)

@@ -158,10 +158,10 @@ def _scores(board: Leaderboard) -> Figure:
 def _profile(board: Leaderboard) -> Figure:
     standings = board.standings[:MAX_LINES]
     keys = [(s.submission, _line(board, s.submission)) for s in standings]
-    figure, (axes,) = _frame(board, keys, 1, 4.4)
     count = len(board.benchmark.scored)
+    figure, (axes,) = _frame(board, keys, 1, min(4.4, 2.2 + 0.3 * count))
     # Profiles run along the same few levels, where they would hide each other.
-    gap = min(0.008, 0.55 / count / len(standings))
+    gap = min(0.02, 0.55 / count / len(standings), 0.09 / len(standings))
     for i, (standing, (_, style)) in enumerate(zip(standings, keys, strict=True)):
         ratios = np.array(list(standing.ratios.values()))
         corners = np.unique([1, profiles.MAX_RATIO, *ratios[ratios <= profiles.MAX_RATIO]])
@@ -172,7 +172,7 @@ def _profile(board: Leaderboard) -> Figure:
     levels = range(0, count + 1, math.ceil(count / 10))
     axes.set_yticks([level / count for level in levels], [f"{level}/{count}" for level in levels])
     axes.set_xlabel(f"Factor \u03c4 over the best submission's {board.options.score_on} to target")
-    axes.set_ylabel("Share of workloads reached within \u03c4")
+    axes.set_ylabel("Workloads reached within \u03c4")
     return figure
 
 

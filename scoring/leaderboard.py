@@ -19,7 +19,7 @@ STEPS_CAVEAT = (
     "The official harness counts calls of the update function, so a submission with larger "
     "batches, or with many batches in one call, shows fewer steps."
 )
-# From here on, the simulation in benchmarks/ finds about the stated coverage.
+# With fewer, the intervals of simulated studies fall well short of their stated coverage.
 _ENOUGH_STUDIES = 5
 _USUAL_BASELINES = ("prize_qualification_baseline", "baseline")
 
