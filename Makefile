@@ -39,4 +39,4 @@ lint: setup
 	@cp -Rp algorithmic_efficiency/. workloads submissions scoring $(INSTALLED)
 	cd build/installed && ../../$(BIN)/mypy --config-file=../../pyproject.toml \
 	  algorithmic_efficiency ../../submission_runner.py
-	cd build/installed && ../../$(BIN)/lint-imports --config=../../pyproject.toml --no-cache
+	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo

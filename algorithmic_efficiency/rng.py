@@ -47,7 +47,7 @@ class StepKeys:
     def __init__(self, seed: int, dtype: type) -> None:
         self._seed, self._dtype = seed, dtype
         self._block = -1
-        self._keys = np.empty(0)
+        self._keys: np.ndarray = np.empty(0)
 
     def __getitem__(self, step: int) -> np.ndarray:
         block, row = divmod(step, _STEPS_PER_BLOCK)

@@ -9,7 +9,9 @@ from algorithmic_efficiency.errors import unknown_name
 RULESETS = ("external", "self")
 EXTERNAL_TRIALS_PER_STUDY = 5
 
-_LOWER_IS_BETTER = frozenset({"loss", "wer", "ppl"})
+
+def higher_is_better(metric: str) -> bool:
+    return metric not in ("loss", "wer", "ppl")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,7 +31,7 @@ class Goal:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.metric not in _LOWER_IS_BETTER
+        return higher_is_better(self.metric)
 
     def hits(self, value: float) -> bool:
         """The scorer's test of a validation value: equal counts, NaN never does."""
@@ -146,7 +148,7 @@ _BUDGETS = {
 }  # fmt: skip
 
 _MINI_GOALS = {
-    "ogbg_mini": goal_in_steps("mean_average_precision", 0.6, steps=3000, eval_period=50),
+    "ogbg_mini": goal_in_steps("mean_average_precision", 0.65, steps=3000, eval_period=50),
     "mnist_mini": goal_in_steps("accuracy", 0.905, steps=2000, eval_period=50),
 }
 

@@ -102,7 +102,7 @@ def locate(text: str, framework: str) -> tuple[Path, Path | None]:
 
 
 def _check_framework(path: Path, framework: str) -> None:
-    imported = set()
+    imported: set[str] = set()
     for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
         if isinstance(node, ast.Import):
             imported.update(alias.name.partition(".")[0] for alias in node.names)

@@ -29,7 +29,14 @@ from algorithmic_efficiency.checkpoint import containers
 from algorithmic_efficiency.data.streams import InputQueue
 
 _SCALARS = (type(None), bool, int, float, str)
-_ABSENT = object()
+_NAMED = (type, types.FunctionType)
+
+
+class _Absent:
+    """Stands where the template has nothing."""
+
+
+_ABSENT = _Absent()
 
 
 class UnrestorableError(Exception):
@@ -73,7 +80,7 @@ class Encoder:
         if parts is None:
             if isinstance(value, Iterator | np.ndarray) and not isinstance(value, InputQueue):
                 self.unsaved.append(f"{path} ({type(value).__name__})")
-            is_named = isinstance(value, type | types.FunctionType)
+            is_named = isinstance(value, _NAMED)
             return {"kept": containers.name_of(value) if is_named else kind, "named": is_named}
 
         node = {"type": kind, "id": self._remember(value) if parts.in_place else None}
@@ -129,12 +136,9 @@ class Decoder:
 
     def _kept(self, node: dict[str, Any], template: Any, path: str) -> Any:
         name = node["kept"]
-        if not node["named"]:
-            if _type_like(name, template):
-                return template
-        elif isinstance(template, type | types.FunctionType):
-            if containers.name_of(template) == name:
-                return template
+        definition = template if node["named"] else type(template)
+        if isinstance(definition, _NAMED) and containers.name_of(definition) == name:
+            return template
         # A file must not get to choose a library's function for the submission to call.
         if node["named"] and name.startswith(f"{self._own_package}.") and containers.find(name):
             return containers.find(name)
@@ -187,7 +191,7 @@ class Decoder:
 
 
 def _type_like(name: str, template: Any) -> type | None:
-    is_alike = template is not _ABSENT and containers.name_of(type(template)) == name
+    is_alike = containers.name_of(type(template)) == name
     return type(template) if is_alike else None
 
 

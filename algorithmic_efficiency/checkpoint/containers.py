@@ -89,7 +89,8 @@ def blank(name: str, fields: list[str] | None, own_package: str) -> Any:
     kind = find(name)
     if fields is not None:
         if not (isinstance(kind, type) and issubclass(kind, tuple)):
-            kind = collections.namedtuple(name.rpartition(":")[2].rpartition(".")[2], fields)
+            make_type: Callable[..., type] = collections.namedtuple
+            kind = make_type(name.rpartition(":")[2].rpartition(".")[2], fields)
         return tuple.__new__(kind, [None] * len(fields))
     is_own = name.startswith((f"{own_package}.", "algorithmic_efficiency.submissions."))
     if isinstance(kind, type) and (is_own or dataclasses.is_dataclass(kind)):

@@ -81,7 +81,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def to_config(values: flags.FlagValues) -> RunConfig:
-    fields = {field.name: values[field.name].value for field in dataclasses.fields(RunConfig)}
+    fields = {field.name: getattr(values, field.name) for field in dataclasses.fields(RunConfig)}
     if missing := [f"--{name}" for name in _REQUIRED if not fields[name]]:
         raise InputError(f"Missing {', '.join(missing)}. See `algoeff run --help`.")
     for split in fields["eval_splits"]:

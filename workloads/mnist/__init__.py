@@ -7,6 +7,7 @@ from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 CLASSES = 10
 SIDE = 28
+MEAN, STDDEV = 0.1307, 0.3081
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,8 +22,8 @@ _MNIST = WorkloadSpec(
     dataset="mnist",
     model=MlpConfig(),
     loss_type=LossType.SOFTMAX_CROSS_ENTROPY,
-    train_mean=0.1307,
-    train_stddev=0.3081,
+    train_mean=MEAN,
+    train_stddev=STDDEV,
     eval_batch_size=10_000,
     num_eval_train_examples=10_000,
     compile_by_default=True,

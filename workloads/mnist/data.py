@@ -7,7 +7,7 @@ from algorithmic_efficiency.data import pipeline
 from algorithmic_efficiency.data.store import SPLITS, Prepared
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
-from . import CLASSES, SIDE
+from . import CLASSES, MEAN, SIDE, STDDEV
 
 
 class Pipeline(pipeline.Pipeline):
@@ -28,8 +28,8 @@ class Pipeline(pipeline.Pipeline):
         real[:] = self._images[split][indices]
         # The benchmark applies statistics of pixels in [0, 1] to pixels in [0, 255]. Its target
         # and budget were set that way.
-        real -= self.spec.train_mean
-        real /= self.spec.train_stddev
+        real -= MEAN
+        real /= STDDEV
         targets = np.zeros(shard_size, np.int64)
         targets[:count] = self._labels[split][indices]
         return {"inputs": inputs, "targets": targets, "weights": np.arange(shard_size) < count}

@@ -97,7 +97,7 @@ class JaxBackend(Backend):
         else:
             shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start)
             host = np.concatenate([shard.data for shard in shards])
-        is_exotic = jnp.issubdtype(host.dtype, jnp.floating) and not host.dtype.isbuiltin == 1
+        is_exotic = jnp.issubdtype(host.dtype, jnp.floating) and host.dtype.isbuiltin != 1
         return host.astype(np.float32) if is_exotic else host
 
     def all_finite(self, params: Any) -> bool:

@@ -33,11 +33,14 @@ def load_tensor(
     target = torch.empty_permuted(
         saved.shape, facts["axis_order"], dtype=dtype, device="cpu" if facts["on_cpu"] else device
     )
-    if template is not None and (template.shape, template.dtype) == (saved.shape, dtype):
+    if (
+        template is not None
+        and (template.shape, template.dtype) == (saved.shape, dtype)
+        and (target.is_contiguous() or not template.is_contiguous())
+    ):
         # Submissions keep views of their tensors, so the memory has to stay where it is.
-        if template.stride() == target.stride() or not template.is_contiguous():
-            template.detach().copy_(saved)
-            return template
+        template.detach().copy_(saved)
+        return template
     return target.copy_(saved).requires_grad_(facts["requires_grad"])
 
 

@@ -1,0 +1,176 @@
+"""Building blocks for tests of the runner: workloads in this process, and runs in another."""
+
+import csv
+import json
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from algorithmic_efficiency import registry, rules
+from algorithmic_efficiency.data import locate
+from algorithmic_efficiency.topology import Topology
+from tests.support import ROOT, python
+
+FRAMEWORKS = list(registry.FRAMEWORKS)
+MINIS = [name for name, spec in registry.workloads().items() if spec.bundled_data]
+
+
+class InMemory:
+    """Stands in for prepared data."""
+
+    def __init__(self, arrays):
+        self._arrays = arrays
+
+    def array(self, name):
+        return self._arrays[name.partition("/")[2]]
+
+
+def molecules(node_feat, edge_feat, edge_index, num_nodes, num_edges, labels):
+    return InMemory(
+        {
+            "node_feat": node_feat.astype(np.uint8),
+            "edge_feat": edge_feat.astype(np.uint8),
+            "edge_index": edge_index.astype(np.int32),
+            "node_offsets": np.cumsum([0, *num_nodes]),
+            "edge_offsets": np.cumsum([0, *num_edges]),
+            "labels": np.nan_to_num(labels, nan=-1).astype(np.int8),
+        }
+    )
+
+
+def make_backend(framework):
+    module = registry.backend_module(framework)
+    return (module.JaxBackend if framework == "jax" else module.PyTorchBackend)(Topology(), "cpu")
+
+
+def make_pipeline(name, prepared=None):
+    spec = registry.workload(name)
+    if prepared is None:
+        prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), Path("/none"))
+    return registry.workload_module(spec, "data").Pipeline(spec, prepared)
+
+
+def make_workload(name, framework, prepared=None):
+    spec = registry.workload(name)
+    goal = spec.custom_goal or rules.default_version(name).goals[name]
+    workload_class = registry.workload_module(spec, f"{framework}_model").Workload
+    return workload_class(make_pipeline(name, prepared), goal, make_backend(framework))
+
+
+def key(workload, seed=0):
+    return np.array([seed, seed], workload.backend.key_dtype)
+
+
+IDLE_SUBMISSION = """
+import json, os, time
+from algorithmic_efficiency import spec
+
+def get_batch_size(workload_name):
+    return 16
+
+def init_optimizer_state(workload, model_params, model_state, hyperparameters, rng):
+    return {}
+
+def data_selection(workload, input_queue, optimizer_state, current_param_container, model_state,
+                   hyperparameters, global_step, rng):
+    return next(input_queue)
+
+def update_params(workload, current_param_container, current_params_types, model_state,
+                  hyperparameters, batch, loss_type, optimizer_state, eval_results, global_step,
+                  rng, train_state=None):
+    params = current_param_container
+{step}
+    return optimizer_state, params, model_state
+"""
+
+PREPARE_FOR_EVAL = """
+def prepare_for_eval(workload, current_param_container, current_params_types, model_state,
+                     hyperparameters, loss_type, optimizer_state, eval_results, global_step, rng):
+    params = current_param_container
+{}
+    return optimizer_state, params, model_state
+"""
+
+
+def _body(code):
+    return textwrap.indent(textwrap.dedent(code), "    ")
+
+
+def write_submission(folder, step="", prepare=None, extra="", name="submission.py"):
+    """A submission that draws a batch and trains nothing, with code added to it."""
+    source = IDLE_SUBMISSION.replace("{step}", _body(step))
+    if prepare is not None:
+        source += PREPARE_FOR_EVAL.format(_body(prepare))
+    path = folder / name
+    path.write_text(source + textwrap.dedent(extra))
+    return path
+
+
+def run_arguments(folder, *flags, before="", **settings):
+    """A command line after `python`. `before` is code that the process runs first."""
+    settings = {
+        "submission_path": "nadamw",
+        "workload": "mnist_mini",
+        "framework": "pytorch",
+        "tuning_ruleset": "self",
+        "experiment_dir": folder,
+        "experiment_name": "test",
+        "rng_seed": 0,
+        **settings,
+    }
+    script = ROOT / "submission_runner.py"
+    if before:
+        source = textwrap.dedent(before) + "\n" + script.read_text()
+        script = folder / "launcher.py"
+        folder.mkdir(exist_ok=True)
+        script.write_text(source)
+    given = [f"--{name}={value}" for name, value in settings.items() if value is not None]
+    return [script, *given, *flags]
+
+
+def run(folder, *flags, status=0, env=None, **settings):
+    return python(*run_arguments(folder, *flags, **settings), status=status, env=env)
+
+
+def timed_goal(budget_s, eval_period_s, target=2):
+    """Code for `before` that gives mnist_mini a short budget in seconds, in every version."""
+    return f"""
+from algorithmic_efficiency import rules
+for version in rules.VERSIONS.values():
+    version.goals["mnist_mini"] = rules.Goal(
+        metric="accuracy", validation_target={target}, step_hint=100,
+        budget_s={budget_s}, eval_period_s={eval_period_s},
+    )
+"""
+
+
+class Records:
+    """What the one workload of an experiment left for a trial."""
+
+    def __init__(self, folder, trial=1, name="test"):
+        (self.folder,) = (folder / name).glob(f"*/trial_{trial}")
+
+    def json(self, name):
+        return json.loads((self.folder / name).read_text())
+
+    @property
+    def summary(self):
+        return self.json("summary.json")
+
+    def rows(self, name="eval_measurements.csv"):
+        with (self.folder / name).open() as file:
+            return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+
+    def column(self, column, name="eval_measurements.csv"):
+        return [row[column] for row in self.rows(name) if column in row]
+
+    def untimed_rows(self, name="measurements.csv"):
+        varying = ("accumulated_", "score", "total_duration", "preemption_count")
+        return [
+            {k: v for k, v in row.items() if not k.startswith(varying)} for row in self.rows(name)
+        ]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

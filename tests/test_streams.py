@@ -1,0 +1,97 @@
+"""Packing against the reference, and the training stream as a function of seed and position."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from algorithmic_efficiency import nesting
+from algorithmic_efficiency.data import streams
+from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from tests.harness import FRAMEWORKS, MINIS, make_pipeline, make_workload, molecules
+from tests.support import GOLDEN
+
+
+def leaves(batch):
+    found = {}
+    nesting.map_leaves(lambda leaf, path: found.update({path: np.asarray(leaf)}), batch)
+    return found
+
+
+def queue(pipeline, **settings):
+    defaults = {"seed": 3, "batch_size": 1024, "sharding": Sharding(), "place": lambda batch: batch}
+    return InputQueue(pipeline, **{**defaults, **settings})
+
+
+@pytest.mark.parametrize(("layout", "devices"), [("one_shard", 1), ("two_shards_merged", 2)])
+def test_packing_matches_the_reference(layout, devices):
+    arrays = np.load(GOLDEN / "workloads" / "ogbg_packing.npz")
+    raw = {name[10:]: arrays[name] for name in arrays if name.startswith("molecules/")}
+    pipeline = make_pipeline("ogbg", molecules(**raw))
+    cuts = streams.cut(pipeline, "train", np.arange(31), 4)
+    shards = [pipeline.assemble("train", indices, 4) for indices in cuts]
+    assert len(shards) // devices == len(arrays[f"{layout}/nodes"])
+    for number in range(len(shards) // devices):
+        batch = streams.as_batch(pipeline, shards[number * devices :][:devices])
+        fields = {**batch.pop("inputs")._asdict(), **batch}
+        assert fields.pop("globals") == {}
+        for name, array in fields.items():
+            np.testing.assert_array_equal(array, arrays[f"{layout}/{name}"][number], name)
+
+
+def test_the_official_subset_is_the_first_eight_shards_of_4096():
+    # 52 atoms each is twice the room for a graph, so a shard holds 2,048 of them.
+    graphs, none = 20_000, np.zeros((0, 3))
+    sizes = np.full(graphs, 52), np.zeros(graphs, int)
+    data = molecules(np.zeros((52 * graphs, 9)), none, none[:, :2], *sizes, np.ones((graphs, 1)))
+    assert make_pipeline("ogbg", data).metrics("validation").official_subset == 8 * 2048
+
+
+@pytest.mark.parametrize("name", MINIS)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_stream_resumes_at_every_position(name, workers):
+    pipeline = make_pipeline(name)
+    unbroken = queue(pipeline, workers=workers)
+    for _ in range(10):
+        resumed = queue(pipeline, position=unbroken.position)
+        np.testing.assert_equal(leaves(next(resumed)), leaves(next(unbroken)))
+    assert unbroken.position > 2 * pipeline.size("train")
+    unbroken.close()
+
+
+@pytest.mark.parametrize("name", MINIS)
+def test_each_epoch_has_every_example_once_in_a_new_order(name):
+    pipeline, seen = make_pipeline(name), []
+    pipeline.assemble = lambda split, indices, size: seen.extend(indices)
+    size = pipeline.size("train")
+    for seed in (0, 1):
+        stream = queue(pipeline, seed=seed, batch_size=100)
+        while stream.position < 2 * size:
+            next(stream)
+        del seen[2 * size * (seed + 1) :]
+    epochs = np.reshape(seen, (4, size))
+    assert (np.sort(epochs) == np.arange(size)).all()
+    assert len(np.unique(epochs, axis=0)) == 4
+
+
+@pytest.mark.parametrize("name", MINIS)
+def test_ranks_hold_the_shards_of_one_global_batch(name):
+    pipeline = make_pipeline(name)
+    whole = queue(pipeline, batch_size=96, sharding=Sharding(3, range(3)))
+    ranks = [
+        queue(pipeline, batch_size=96, sharding=Sharding(3, range(r, r + 1))) for r in range(3)
+    ]
+    for _ in range(50):
+        joined = pipeline.join([next(rank) for rank in ranks])
+        np.testing.assert_equal(leaves(joined), leaves(next(whole)))
+        assert {rank.position for rank in ranks} == {whole.position}
+
+
+@pytest.mark.parametrize("name", MINIS)
+def test_both_frameworks_draw_identical_batches(name):
+    drawn = []
+    for framework in FRAMEWORKS:
+        workload = make_workload(name, framework)
+        batches = list(itertools.islice(queue(workload.pipeline, place=workload.place), 5))
+        drawn.append({path: leaf.ravel() for path, leaf in leaves(batches).items()})
+    np.testing.assert_equal(*drawn)
