@@ -3,7 +3,7 @@ BIN := .venv/bin
 FRAMEWORK ?= pytorch
 DEMO := runs/demo
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow test-slurm lint
 
 setup: .venv/.installed
 
@@ -28,6 +28,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+test-slurm: setup
+	$(BIN)/pytest -m slurm tests/slurm
 
 # mypy and the import contracts see the packages laid out as a wheel has them.
 INSTALLED := build/installed/algorithmic_efficiency
