@@ -42,17 +42,18 @@ def _field(value: object) -> object:
 
 def _csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     out = io.StringIO()
+    minimal = csv.writer(out, lineterminator="\n")
+    quoting = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for row in (header, *rows):
         # Where the list separator is a semicolon, an unquoted one would start a new cell.
         risky = any(isinstance(value, str) and ";" in value for value in row)
-        quoting = csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL
-        csv.writer(out, lineterminator="\n", quoting=quoting).writerow(map(_field, row))
+        (quoting if risky else minimal).writerow(map(_field, row))
     return out.getvalue()
 
 
 def summaries(board: Leaderboard) -> Iterator[tuple[str, str]]:
     """Each submission's name and its table of trials."""
-    rows = defaultdict(list)
+    rows: dict[str, list[list[object]]] = defaultdict(list)
     for (submission, _), cell in board.cells.items():
         rows[submission] += _summary_rows(cell)
     for name in board.pool.submissions:

@@ -229,7 +229,7 @@ def _check_clock(
         ("step count", log.steps, (log.steps < 0) | (log.steps % 1 > 0)),
     ):
         if wrong.any():
-            at = wrong.argmax()
+            at = int(wrong.argmax())
             raise cells.MisreadableError(f"line {lines[at]} has the {name} {column[at]:g}")
     if (untimed := np.isnan(log.seconds)).any():
         if untimed.all():

@@ -19,8 +19,6 @@ STEPS_CAVEAT = (
     "The official harness counts calls of the update function, so a submission with larger "
     "batches, or with many batches in one call, shows fewer steps."
 )
-# With fewer, the intervals of simulated studies fall well short of their stated coverage.
-_ENOUGH_STUDIES = 5
 _USUAL_BASELINES = ("prize_qualification_baseline", "baseline")
 
 
@@ -198,10 +196,9 @@ def _uncertainty(
             f"No interval for {', '.join(single)}: one study on a workload cannot show how much "
             "a result varies. The other intervals take those times as exact."
         )
-    if (most := max(max(counts[i]) for i in repeated)) < _ENOUGH_STUDIES:
-        notes.append(
-            f"With only {most} studies the intervals are rough, and tend to be too narrow."
-        )
+    # In simulation, three studies give about the stated coverage and two fall well short of it.
+    if any(2 in counts[i] for i in repeated):
+        notes.append("Intervals that rest on only two studies tend to be too narrow.")
     scores = bootstrap.resampled_scores(
         studies,
         _bases(board.benchmark),

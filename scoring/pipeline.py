@@ -66,7 +66,8 @@ def _exists(options: Options, name: str) -> bool:
 def _score(options: Options) -> tuple[Leaderboard, str]:
     """The leaderboard, and the parsed logs if they are to be saved."""
     findings = Findings()
-    file = options.workload_targets and targets.read_file(options.workload_targets, findings)
+    path = options.workload_targets
+    file = targets.read_file(path, findings) if path else None
     if options.load_results_from:
         pool = saved.load(options.load_results_from, findings)
     else:

@@ -123,7 +123,8 @@ def _parse(content: dict[str, Any], findings: Findings) -> TargetsFile:
     if not scored or set(scored) & set(variants):
         raise ValueError("it needs at least one scored workload, and none that is also held out")
 
-    targets, held_out = {}, {}
+    targets = {}
+    held_out: dict[str, Any] = {}
     for name, entry in {**{name: {} for name in scored}, **workloads, **variants}.items():
         if not isinstance(entry, dict):
             raise ValueError(f"{name!r} is {entry!r}, but must be an object, as in {_EXAMPLE}")

@@ -97,7 +97,7 @@ def ranking(board: Leaderboard) -> Table:
         ]
         columns["Beats next"] = [
             chance(standing.beats[rival]) if rival in standing.beats else "-"
-            for standing, rival in zip(standings, [*board.submissions[1:], None], strict=True)
+            for standing, rival in zip(standings, [*board.submissions[1:], ""], strict=True)
         ]
     if len(board.benchmark.scored) > 1:
         columns["Targets"] = [reached(board, name) for name in board.submissions]

@@ -81,7 +81,7 @@ def test_the_bootstrap_converges_to_the_enumeration_of_all_resamples():
 
 
 @pytest.mark.parametrize("workloads", [1, 8])
-@pytest.mark.parametrize("studies, least", [(2, 0.6), (3, 0.8), (5, 0.92), (15, 0.92)])
+@pytest.mark.parametrize("studies, least", [(2, 0.6), (3, 0.92), (5, 0.92), (15, 0.92)])
 def test_coverage_on_simulated_studies(studies, least, workloads):
     """Four submissions, with the noise of the competition's noisier cells."""
     rng = np.random.default_rng(studies)
