@@ -6,6 +6,9 @@ from collections.abc import Mapping
 
 from algorithmic_efficiency.errors import InputError
 
+# JAX needs the port after it too.
+_LAST_PORT = 65_534
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Topology:
@@ -58,21 +61,39 @@ def _from_slurm(environ: Mapping[str, str]) -> Topology:
     tasks = _number(environ, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", default=1)
     if tasks == 1:
         return Topology()
-    nodes = _number(environ, "SLURM_STEP_NUM_NODES", "SLURM_JOB_NUM_NODES", default=1)
     host = environ.get("MASTER_ADDR") or _first_host(
         _text(environ, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST")
     )
-    # Jobs and steps that share a node need ports of their own, below the ephemeral range.
+    # Jobs and steps that share a node need ports of their own, below the ephemeral range. They
+    # come in pairs, since JAX uses the next one. With a prime, jobs take longest to repeat a pair.
     job, step = (_number(environ, name, default=0) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+    port = 20_000 + 2 * ((16 * job + step) % 5_987)
     return _checked(
         Topology(
             rank=_number(environ, "SLURM_PROCID"),
             world_size=tasks,
             local_rank=_number(environ, "SLURM_LOCALID"),
-            local_world_size=-(-tasks // max(nodes, 1)),
+            local_world_size=_tasks_on_this_node(environ, tasks),
             host=host,
-            port=_number(environ, "MASTER_PORT", default=20_000 + (16 * job + step) % 10_000),
+            port=_number(environ, "MASTER_PORT", default=port),
         )
+    )
+
+
+def _tasks_on_this_node(environ: Mapping[str, str], tasks: int) -> int:
+    layout = environ.get("SLURM_STEP_TASKS_PER_NODE")
+    if not layout:
+        nodes = _number(environ, "SLURM_STEP_NUM_NODES", "SLURM_JOB_NUM_NODES", default=1)
+        return -(-tasks // max(nodes, 1))
+    # Slurm need not spread tasks evenly: `4(x2),1` is two nodes with four, then a node with one.
+    node, nodes_so_far = _number(environ, "SLURM_NODEID"), 0
+    for count, repeats in re.findall(r"(\d+)(?:\(x(\d+)\))?", layout):
+        nodes_so_far += int(repeats or 1)
+        if node < nodes_so_far:
+            return int(count)
+    raise InputError(
+        f"SLURM_STEP_TASKS_PER_NODE is {layout!r}, which has no node {node} (SLURM_NODEID). "
+        "Leave both as srun sets them."
     )
 
 
@@ -87,6 +108,8 @@ def _checked(topology: Topology) -> Topology:
             f"The launcher's variables give rank {topology.rank} of {topology.world_size} "
             "processes. Ranks count from 0: correct them, or unset them for a single process."
         )
+    if topology.port > _LAST_PORT:
+        raise InputError(f"MASTER_PORT is {topology.port}. Set it to at most {_LAST_PORT}.")
     return topology
 
 
