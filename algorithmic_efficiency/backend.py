@@ -31,10 +31,25 @@ class Backend(abc.ABC):
     key_dtype: type
     # "cpu", "cuda" or "mps".
     device_type: str
+    # Over all processes.
+    device_count: int
     sharding: Sharding
+    # The rank that writes the logs and shows progress.
+    reporting_rank = 0
 
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
+
+    @property
+    def reports(self) -> bool:
+        return self.topology.rank == self.reporting_rank
+
+    def divide_into_stages(self, stages: int) -> None:
+        """Makes the ranks a pipeline of that many stages, with the data sharded within each."""
+        raise InputError(
+            f"The submission declares {stages} pipeline stages, which only PyTorch supports. "
+            "Remove get_pipeline_stages."
+        )
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class RunConfig:
     resume_last_run: bool
     overwrite: bool
     append_timestamp: bool
+    log_all_ranks: bool
     use_wandb: bool
     profile: bool
     capture_jax_trace: bool

@@ -58,7 +58,7 @@ class TrialDisplay:
                 self._draw()
 
     def evaluated(self) -> None:
-        if self._bar is None:
+        if self._title and self._bar is None:
             self._draw()
 
     def _draw(self) -> None:
@@ -91,7 +91,7 @@ def describe_run(plan: Plan) -> str:
         target = "none (--validation_target sets one)"
     lines = [
         f"{config.submission_path} on {config.workload}: {config.framework} on "
-        f"{plan.backend.sharding.count} x {plan.backend.device_type}, batch size "
+        f"{plan.backend.device_count} x {plan.backend.device_type}, batch size "
         f"{plan.batch_size}, {config.tuning_ruleset} tuning, version {conditions.version.name}",
         f"Target: {target}. Budget: {budget}.",
     ]

@@ -225,6 +225,7 @@ class Loop:
         progress, workload = self._progress, self._workload
         progress.evaluation_pending = True
         self._switch("evaluation")
+        workload.check_can_evaluate(self._training.params)
         row: dict[str, Any] = self._evaluator(self._training.params, self._training.model_state)
         self._switch("logging")
         self._train_state["last_eval_time"] = time.time()

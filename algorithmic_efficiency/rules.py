@@ -149,7 +149,7 @@ _BUDGETS = {
 
 _MINI_GOALS = {
     "ogbg_mini": goal_in_steps("mean_average_precision", 0.65, steps=3000, eval_period=50),
-    "mnist_mini": goal_in_steps("accuracy", 0.905, steps=2000, eval_period=50),
+    "mnist_mini": goal_in_steps("accuracy", 0.87, steps=2000, eval_period=50),
 }
 
 

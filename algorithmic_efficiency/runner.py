@@ -1,12 +1,15 @@
 """One launch: checks everything that can be checked, then runs its trials one after another."""
 
 import dataclasses
+import functools
 import gc
 import logging
 import math
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from algorithmic_efficiency import conditions, display, registry, rng, submission, topology, tuning
 from algorithmic_efficiency.backend import Backend
@@ -18,30 +21,67 @@ from algorithmic_efficiency.interrupts import Interrupted, StopRequest
 from algorithmic_efficiency.plan import Plan
 from algorithmic_efficiency.records.summary import Summary
 from algorithmic_efficiency.trial import Trial
+from algorithmic_efficiency.watchdog import Watchdog
+
+# A launch's trials by number, with their hyperparameters.
+Points = dict[int, tuning.Point | None]
 
 _log = logging.getLogger(__name__)
 
 
 def run(config: RunConfig) -> None:
-    # The checks that need no framework come first, so that a typing mistake costs no wait.
     place = topology.detect(os.environ)
-    if place.rank != 0:
-        logging.getLogger("algorithmic_efficiency").setLevel(logging.ERROR)
+    _speak(place.rank == 0)
+    _check_installed(config)
+
+    @functools.cache
+    def start_backend() -> Backend:
+        return registry.backend_module(config.framework).start(config, place)
+
+    # Ranks meet before anything can go wrong on one of them, so that the others hear of it.
+    watchdog = Watchdog(start_backend()) if place.world_size > 1 else None
+    interruption = None
+    try:
+        _run_trials(*_make_plan(config, start_backend, is_alone=watchdog is None), watchdog)
+    except Interrupted as stop:
+        interruption = stop
+    except BaseException as error:
+        if watchdog is not None:
+            watchdog.fail(error)
+        raise
+    if watchdog is not None:
+        watchdog.finish()
+    start_backend().close()
+    if interruption:
+        raise interruption
+
+
+def _speak(yes: bool) -> None:
+    for logger in ("algorithmic_efficiency", "absl"):
+        logging.getLogger(logger).setLevel(logging.INFO if yes else logging.ERROR)
+
+
+def _make_plan(
+    config: RunConfig, start_backend: Callable[[], Backend], is_alone: bool
+) -> tuple[Plan, Points]:
+    # The checks that need no framework come first, so that a typing mistake costs no wait.
     rules = conditions.resolve(config, registry.workload(config.workload))
     source, bundled_space = submission.locate(config.submission_path, config.framework)
     points = _choose_points(config, bundled_space)
-    _check_installed(config)
-    if place.world_size == 1 and not config.append_timestamp:
+    if is_alone and not config.append_timestamp:
         Experiment(config, list(points)).check_is_free()
     spec = rules.spec
     data_dir = Path(config.data_dir).expanduser()
     prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), data_dir)
 
-    backend: Backend = registry.backend_module(config.framework).start(config, place)
+    backend = start_backend()
     if config.append_timestamp:
         stamp = backend.gather(time.strftime("-%Y-%m-%d-%H-%M-%S"))[0]
         config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)
     functions = submission.load(source)
+    if (stages := functions.pipeline_stages(spec)) > 1:
+        backend.divide_into_stages(stages)
+    _speak(backend.reports)
     chosen_eval_batch_size = config.eval_batch_size or functions.eval_batch_size(spec)
     plan = Plan(
         config=config,
@@ -56,20 +96,22 @@ def run(config: RunConfig) -> None:
     _check_divides("batch_size", plan.batch_size, backend)
     if chosen_eval_batch_size:
         _check_divides("eval_batch_size", chosen_eval_batch_size, backend)
-
-    experiment = Experiment(config, list(points))
-    try:
-        _run_trials(plan, experiment, points)
-    except Interrupted:
-        backend.close()
-        raise
-    finally:
-        experiment.release()
-    backend.close()
+    _check_ranks_agree({**plan.identity, "the search space": points}, backend)
+    return plan, points
 
 
-def _choose_points(config: RunConfig, bundled_space: Path | None) -> dict[int, tuning.Point | None]:
-    """This launch's trials by number, with their hyperparameters."""
+def _check_ranks_agree(facts: dict[str, Any], backend: Backend) -> None:
+    """Nodes may each have their own copy of the data or the code."""
+    first = backend.gather(facts)[0]
+    for name, value in facts.items():
+        if value != first[name]:
+            raise InputError(
+                f"The ranks disagree: {name} is {first[name]} on rank 0, and {value} on rank "
+                f"{backend.topology.rank}. Give every node the same files and flags."
+            )
+
+
+def _choose_points(config: RunConfig, bundled_space: Path | None) -> Points:
     points: list[tuning.Point | None]
     if config.tuning_ruleset == "self":
         if config.tuning_search_space:
@@ -117,8 +159,9 @@ def _check_divides(flag: str, size: int, backend: Backend) -> None:
         )
 
 
-def _run_trials(plan: Plan, experiment: Experiment, points: dict[int, tuning.Point | None]) -> None:
+def _run_trials(plan: Plan, points: Points, watchdog: Watchdog | None) -> None:
     config, backend = plan.config, plan.backend
+    experiment = Experiment(config, list(points))
 
     def survey() -> tuple[dict[int, Summary], int]:
         experiment.check_is_free()
@@ -129,11 +172,11 @@ def _run_trials(plan: Plan, experiment: Experiment, points: dict[int, tuning.Poi
         seeds = [config.rng_seed, *(summary.rng_seed for summary in earlier.values())]
         return earlier, next((seed for seed in seeds if seed is not None), rng.draw_seed())
 
-    earlier, seed = backend.on_first_rank(survey)
-    _log.info("%s", display.describe_run(plan))
     summaries: list[Summary] = []
     stop = StopRequest()
     try:
+        earlier, seed = backend.on_first_rank(survey)
+        _log.info("%s", display.describe_run(plan))
         for number, point in points.items():
             fresh = Summary(
                 trial=number, rng_seed=seed, hyperparameters=point, identity=plan.identity
@@ -155,6 +198,8 @@ def _run_trials(plan: Plan, experiment: Experiment, points: dict[int, tuning.Poi
             # Only now, so that a submission that rejects its point has cost no earlier result.
             backend.on_first_rank(experiment.claim)
             summaries.append(summary)
+            if watchdog is not None:
+                watchdog.on_failure = trial.fail
             # Otherwise the collector would go through the libraries' objects on the clock.
             gc.freeze()
             try:
@@ -162,9 +207,12 @@ def _run_trials(plan: Plan, experiment: Experiment, points: dict[int, tuning.Poi
                     trial.run(stop)
             finally:
                 gc.unfreeze()
+            if watchdog is not None:
+                watchdog.on_failure = None
             del trial
     finally:
-        if summaries and backend.topology.rank == 0:
+        experiment.release()
+        if summaries and backend.reports:
             print(display.describe_results(plan, summaries), flush=True)
 
 

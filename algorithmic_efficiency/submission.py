@@ -33,8 +33,9 @@ _PARAMETERS = {
     "update_params": ("workload", *_STATE, "batch", *_PROGRESS),
     "prepare_for_eval": ("workload", *_STATE, *_PROGRESS),
     "get_eval_batch_size": ("workload_name",),
+    "get_pipeline_stages": ("workload_name",),
 }
-_OPTIONAL = ("prepare_for_eval", "get_eval_batch_size")
+_OPTIONAL = ("prepare_for_eval", "get_eval_batch_size", "get_pipeline_stages")
 _BY_KEYWORD = ("update_params", "prepare_for_eval")
 
 
@@ -50,6 +51,7 @@ class Submission:
     update_params: Callable[..., Any]
     prepare_for_eval: Callable[..., Any] | None
     get_eval_batch_size: Callable[..., Any] | None
+    get_pipeline_stages: Callable[..., Any] | None
 
     def batch_size(self, workload: WorkloadSpec) -> int:
         if workload.batch_size is not None:
@@ -63,6 +65,16 @@ class Submission:
 
     def eval_batch_size(self, workload: WorkloadSpec) -> int | None:
         return self.get_eval_batch_size and _ask(self.get_eval_batch_size, workload)
+
+    def pipeline_stages(self, workload: WorkloadSpec) -> int:
+        if self.get_pipeline_stages is None:
+            return 1
+        if (stages := _ask(self.get_pipeline_stages, workload)) is None:
+            raise InputError(
+                f"get_pipeline_stages of {self.path} rejects {workload.name!r}. "
+                "Choose a workload that the submission can divide."
+            )
+        return stages
 
 
 def _ask(function: Callable[[str], Any], workload: WorkloadSpec) -> int | None:

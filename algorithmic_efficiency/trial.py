@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 import random
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Trial:
         self._progress = Progress()
         self._log: TrialLog | None = None
         self._kept_rows: dict[str, int] = {}
+        self._summary_lock = threading.Lock()
 
         point = summary.hyperparameters or {}
         self._hyperparameters = tuning.as_hyperparameters(summary.hyperparameters)
@@ -73,8 +75,7 @@ class Trial:
         summary.launches, summary.status, summary.error = launch + 1, "running", None
         summary.end_reason = None
         try:
-            if self._backend.topology.rank == 0:
-                self._start_records(launch)
+            self._start_records(launch)
             loop = Loop(
                 self._plan,
                 self._workload,
@@ -90,7 +91,7 @@ class Trial:
             )
             self._display = TrialDisplay(self._plan, self._progress, loop.clock, self._log)
             with contextlib.ExitStack() as stack:
-                if self._log is not None:
+                if self._backend.reports:
                     stack.enter_context(self._display.showing(f"trial {summary.trial}"))
                 if config.capture_jax_trace:
                     stack.enter_context(self._backend.trace(self._folder))
@@ -110,30 +111,56 @@ class Trial:
         finally:
             self._finish_records(launch)
 
+    def fail(self, message: str) -> None:
+        """Records another rank's failure, from another thread, just before the process ends."""
+        # Never released: the main thread must not replace the cause by what followed from it.
+        self._summary_lock.acquire()
+        if self._backend.reports and self._summary.end_reason is None and self._log is not None:
+            self._summarise("failed")
+            dataclasses.replace(self._summary, error=message).write(self._folder)
+
     def _start_records(self, launch: int) -> None:
-        plan, summary, folder = self._plan, self._summary, self._folder
+        config, backend, folder = self._plan.config, self._backend, self._folder
+        settings = self._write_settings(launch) if backend.reports else {}
+        # summary.json is a trial's first file, whichever rank is quickest.
+        backend.gather(None)
+        if not (backend.reports or config.log_all_ranks):
+            return
+        self._log = TrialLog(
+            folder,
+            launch=launch,
+            step=self._progress.global_step,
+            kept_rows=self._kept_rows,
+            reports=backend.reports,
+            own_rank=backend.topology.rank if config.log_all_ranks else None,
+        )
+        if config.use_wandb and backend.reports:
+            name = f"{folder.parent.name}/{folder.name}"
+            self._log.start_wandb(config.experiment_name, name, settings)
+        self._workload.attach_metrics_logger(self._log)
+
+    def _write_settings(self, launch: int) -> dict[str, Any]:
+        """Returns them all together."""
+        summary, folder = self._summary, self._folder
         folder.mkdir(exist_ok=True)
         summary.write(folder)
         if summary.hyperparameters is not None:
             files.write_json(folder / "hparams.json", summary.hyperparameters)
-        flags = dataclasses.asdict(plan.config)
+        flags = dataclasses.asdict(self._plan.config)
         files.write_json(folder / f"flags_{launch}.json", flags)
-        facts = plan.describe(self._workload) | metadata.describe_system()
+        facts = self._plan.describe(self._workload) | metadata.describe_system()
         facts |= {"rng_seed": summary.rng_seed, "trial_seed": self._seed}
         files.write_json(folder / f"meta_data_{launch}.json", facts)
-        self._log = TrialLog(folder, launch, self._progress.global_step, self._kept_rows)
-        if plan.config.use_wandb:
-            name = f"{folder.parent.name}/{folder.name}"
-            settings = {**flags, **facts, **(summary.hyperparameters or {})}
-            self._log.start_wandb(plan.config.experiment_name, name, settings)
-        self._workload.attach_metrics_logger(self._log)
+        return {**flags, **facts, **(summary.hyperparameters or {})}
 
     def _finish_records(self, launch: int) -> None:
         if self._log is None:
             return
-        self._summary.write(self._folder)
+        if self._backend.reports:
+            with self._summary_lock:
+                self._summary.write(self._folder)
         self._log.close(failed=self._summary.status == "failed")
-        if self._plan.config.profile:
+        if self._plan.config.profile and self._backend.reports:
             report = self._profiler.report()
             (self._folder / f"profile_{launch}.txt").write_text(report + "\n")
             _log.info("Profile of trial %d:\n%s", self._summary.trial, report)

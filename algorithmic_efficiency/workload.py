@@ -43,6 +43,9 @@ class BaseWorkload(spec.Workload):
     ) -> Any:
         """What the metrics need of a placed batch: arrays whose first axis is the batch's."""
 
+    def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
+        """Raises if an evaluation of these would not be that of one model."""
+
     def place(self, batch: Batch) -> Batch:
         """From the pipeline's arrays to what this framework's submissions expect."""
         return self.backend.place(batch)

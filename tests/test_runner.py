@@ -233,7 +233,8 @@ def test_help_and_list_load_no_framework(command):
 
 
 def test_official_flags_through_a_flagfile(tmp_path):
-    flags = run_arguments(tmp_path, max_global_steps=51)[1:] + [
+    flags = [
+        *run_arguments(tmp_path, max_global_steps=51)[1:],
         *("--nosave_intermediate_checkpoints", "--append_timestamp", "--profile", "--device=cpu"),
         *("--set_pytorch_max_split_size", "--pytorch_eval_num_workers=2", "--notorch_compile"),
         *("--imagenet_v2_data_dir=/v2", "--librispeech_tokenizer_vocab_path=/vocab"),

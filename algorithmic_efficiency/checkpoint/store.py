@@ -148,6 +148,6 @@ class Checkpoints:
         return sorted(numbered, key=lambda path: -int(path.name.partition("_")[2]))
 
     def _warn_once(self, message: str) -> None:
-        if message not in self._warned and self._rank == 0:
+        if message not in self._warned:
             self._warned.add(message)
             _log.warning("%s", message)

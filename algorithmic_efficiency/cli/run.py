@@ -75,6 +75,7 @@ def define_flags(values: flags.FlagValues) -> None:
     switch("resume_last_run", False, "Continue the experiment's trials where they stopped.")
     switch("overwrite", False, "Delete the experiment's trials on this workload first.")
     switch("append_timestamp", False, "Add the date and time to experiment_name.")
+    switch("log_all_ranks", False, "Give every rank a metrics logger, and a file of its own.")
     switch("use_wandb", False, "Log to Weights & Biases too.")
     switch("profile", False, "Report the time spent in each function.")
     switch("capture_jax_trace", False, "Save a JAX profiler trace in each trial's folder.")
@@ -103,8 +104,6 @@ def main(values: flags.FlagValues) -> int:
     config = to_config(values)
     from algorithmic_efficiency import runner
 
-    # Submissions log through absl.
-    logging.getLogger("absl").setLevel(logging.INFO)
     try:
         runner.run(config)
     except Interrupted as stop:

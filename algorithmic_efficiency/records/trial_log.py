@@ -18,16 +18,32 @@ _log = logging.getLogger(__name__)
 class TrialLog:
     """Also the `metrics_logger` that submissions see."""
 
-    def __init__(self, folder: Path, launch: int, step: int, kept_rows: Mapping[str, int]) -> None:
-        """A later launch than 0 continues at `step`, after the `kept_rows` of each file."""
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        launch: int,
+        step: int,
+        kept_rows: Mapping[str, int],
+        reports: bool,
+        own_rank: int | None,
+    ) -> None:
+        """A later launch than 0 continues at `step`, after the `kept_rows` of each file.
+
+        Only the rank that `reports` writes the official files. With `own_rank`, the rows go to
+        that rank's own file too.
+        """
         self._folder = folder
-        self._files = {name: CsvLog(folder / name) for name in (ALL_ROWS, EVALUATION_ROWS)}
+        names = [ALL_ROWS, EVALUATION_ROWS] if reports else []
+        names += [] if own_rank is None else [f"measurements_rank_{own_rank}.csv"]
+        self._files = {name: CsvLog(folder / name) for name in names}
+        self._of_all_rows = [file for name, file in self._files.items() if name != EVALUATION_ROWS]
         for name, file in self._files.items():
             # Rows after the checkpoint are about to be made again.
             file.rewind(kept_rows.get(name, 0), folder / f"replaced_{launch}_{name}")
             if file.rows < kept_rows.get(name, 0):
                 _log.warning("%s has fewer rows than when the checkpoint was made.", folder / name)
-        self._events = EventWriter(folder, resumed_at_step=step if launch else None)
+        self._events = EventWriter(folder, step if launch else None) if reports else None
         self._wandb_run: Any = None
         self._for_wandb: list[dict[str, Any]] = []
         self.latest_loss: float | None = None
@@ -50,15 +66,18 @@ class TrialLog:
         row["global_step"] = step = int(global_step)
         if preemption_count is not None:
             row["preemption_count"] = preemption_count
-        self._files[ALL_ROWS].append(row)
+        for file in self._of_all_rows:
+            file.append(row)
         numeric = {name: value for name, value in row.items() if isinstance(value, int | float)}
-        self._events.scalars(step, numeric)
+        if self._events is not None:
+            self._events.scalars(step, numeric)
         self.latest_loss = numeric.get("loss", numeric.get("train/loss", self.latest_loss))
         if self._wandb_run is not None:
             self._for_wandb.append(row)
 
     def append_evaluation(self, row: Mapping[str, Any]) -> None:
-        self._files[EVALUATION_ROWS].append(row)
+        if EVALUATION_ROWS in self._files:
+            self._files[EVALUATION_ROWS].append(row)
         self.append_scalar_metrics(row, row["global_step"])
         self._send_to_wandb()
 
@@ -71,7 +90,8 @@ class TrialLog:
     def close(self, failed: bool) -> None:
         for file in self._files.values():
             file.close()
-        self._events.close()
+        if self._events is not None:
+            self._events.close()
         if self._wandb_run is not None:
             self._send_to_wandb()
             self._wandb_run.finish(exit_code=int(failed))

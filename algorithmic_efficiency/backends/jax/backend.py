@@ -45,9 +45,10 @@ class JaxBackend(Backend):
                 f"--device={device} is not available to JAX {jax.__version__} here. "
                 "Install its plug-in for that device, or choose auto or cpu."
             )
+        self.device_count = jax.device_count()
         # The mesh lists devices process by process.
         first = jax.devices().index(jax.local_devices()[0])
-        self.sharding = Sharding(jax.device_count(), range(first, first + jax.local_device_count()))
+        self.sharding = Sharding(self.device_count, range(first, first + jax.local_device_count()))
         self._along_batch = sharding.along_batch()
         self._ballot: jax.Array | None = None
         self._replicate = jax.jit(lambda array: array, out_shardings=sharding.replicated())
@@ -57,7 +58,7 @@ class JaxBackend(Backend):
         return {
             "jax_version": jax.__version__,
             "gpu_model_name": jax.local_devices()[0].device_kind if on_gpu else None,
-            "gpu_count": self.sharding.count if on_gpu else 0,
+            "gpu_count": self.device_count if on_gpu else 0,
         }
 
     def wait_for_device(self) -> None:
@@ -72,7 +73,6 @@ class JaxBackend(Backend):
 
     def close(self) -> None:
         if self.topology.world_size > 1:
-            self.gather(None)
             jax.distributed.shutdown()
 
     def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
@@ -144,5 +144,4 @@ def _join_processes(topology: Topology) -> None:
         # A process that has its node to itself takes all of its GPUs.
         local_device_ids=[topology.local_rank] if topology.local_world_size > 1 else None,
         cluster_detection_method="deactivate",
-        heartbeat_timeout_seconds=30,
     )

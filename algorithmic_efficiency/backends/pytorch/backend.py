@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
 
 from algorithmic_efficiency import nesting
 from algorithmic_efficiency.backend import Backend, Parts
-from algorithmic_efficiency.backends.pytorch import state
+from algorithmic_efficiency.backends.pytorch import mesh, state
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
 from algorithmic_efficiency.errors import InputError
@@ -30,6 +31,7 @@ def start(config: RunConfig, topology: Topology) -> Backend:
 
 class PyTorchBackend(Backend):
     key_dtype = np.int32
+    device_mesh: DeviceMesh | None = None
 
     def __init__(
         self,
@@ -48,6 +50,7 @@ class PyTorchBackend(Backend):
         self.compile_model = compile_model
         self.device = _choose_device(device, topology)
         self.device_type = self.device.type
+        self.device_count = topology.world_size
         self.sharding = Sharding(topology.world_size, range(topology.rank, topology.rank + 1))
         if self.device_type == "cuda":
             torch.cuda.set_device(self.device)
@@ -60,12 +63,19 @@ class PyTorchBackend(Backend):
             self._control = dist.new_group(backend="gloo")
         self._ballot: tuple[Any, torch.Tensor] | None = None
 
+    def divide_into_stages(self, stages: int) -> None:
+        self.device_mesh = mesh.make(self.device_type, stages, self.topology.world_size)
+        self.reporting_rank = mesh.first_rank_of_last_stage(self.device_mesh)
+        data = self.device_mesh[mesh.DATA]
+        index = data.get_local_rank()
+        self.sharding = Sharding(data.size(), range(index, index + 1))
+
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device_type == "cuda"
         return {
             "torch_version": torch.__version__,
             "gpu_model_name": torch.cuda.get_device_name(self.device) if on_gpu else None,
-            "gpu_count": self.sharding.count if on_gpu else 0,
+            "gpu_count": self.device_count if on_gpu else 0,
             "threads": torch.get_num_threads(),
         }
 
@@ -79,8 +89,8 @@ class PyTorchBackend(Backend):
 
     def close(self) -> None:
         if dist.is_initialized():
-            self.vote(False)
-            self.gather(None)
+            if self._ballot is not None:
+                self._ballot[0].wait()
             dist.destroy_process_group()
 
     def seed(self, seed: int) -> None:

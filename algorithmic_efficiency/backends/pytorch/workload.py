@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from algorithmic_efficiency import parameters, spec
+from algorithmic_efficiency.backends.pytorch import mesh
 from algorithmic_efficiency.backends.pytorch.backend import PyTorchBackend
 from algorithmic_efficiency.data.pipeline import Batch
 from algorithmic_efficiency.errors import InputError
@@ -22,6 +23,11 @@ class PyTorchWorkload(BaseWorkload):
     backend: PyTorchBackend
     # The name of the last layer.
     output_layer: str
+
+    @property
+    def device_mesh(self) -> Any:
+        """With axes "pipeline" and "data" if the submission declares stages, and otherwise None."""
+        return self.backend.device_mesh
 
     @abc.abstractmethod
     def build_model(self) -> nn.Module:
@@ -36,6 +42,10 @@ class PyTorchWorkload(BaseWorkload):
             {name: spec.ShapeTuple(parameter.shape) for name, parameter in named.items()},
             {name: parameters.pytorch_type(name) for name in named},
         )
+        if self.device_mesh is not None:
+            # The submission takes the model apart, and reduces its gradients itself.
+            self.is_compiled = False
+            return model, None
         if self.backend.topology.world_size > 1:
             gpus = [self.backend.device] if self.backend.device_type == "cuda" else None
             model = nn.parallel.DistributedDataParallel(model, device_ids=gpus)
@@ -73,6 +83,16 @@ class PyTorchWorkload(BaseWorkload):
         with torch.set_grad_enabled(training and torch.is_grad_enabled()):
             inputs = augmented_and_preprocessed_input_batch["inputs"]
             return params(inputs, self._dropout_rate(mode, dropout_rate)), None
+
+    def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
+        if self.device_mesh is None:
+            return
+        first, *others = self.backend.gather(mesh.fingerprint(params))
+        if any(other != first for other in others):
+            raise RuntimeError(
+                "The ranks hold different weights, and each evaluates the whole model. In "
+                "prepare_for_eval, send every stage's weights to the other stages."
+            )
 
     def eval_outputs(
         self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Batch

@@ -1,0 +1,29 @@
+"""The device mesh of a submission that divides the model into pipeline stages."""
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from algorithmic_efficiency.errors import InputError
+
+PIPELINE, DATA = "pipeline", "data"
+
+
+def make(device_type: str, stages: int, world_size: int) -> DeviceMesh:
+    if world_size % stages:
+        raise InputError(
+            f"The submission has {stages} pipeline stages, which do not divide the {world_size} "
+            f"ranks. Start a multiple of {stages}, as with torchrun --nproc_per_node={stages}."
+        )
+    shape = (stages, world_size // stages)
+    return init_device_mesh(device_type, shape, mesh_dim_names=(PIPELINE, DATA))
+
+
+def first_rank_of_last_stage(mesh: DeviceMesh) -> int:
+    """The rank that reports, since only the last stage has the loss."""
+    axis = list(mesh.mesh_dim_names or ()).index(PIPELINE)
+    return int(mesh.mesh.select(axis, -1).flatten()[0])
+
+
+def fingerprint(model: torch.nn.Module) -> list[int]:
+    """Equal on ranks that hold the same weights. Integer sums do not depend on their order."""
+    return [int(p.detach().reshape(-1).view(torch.uint8).sum()) for p in model.parameters()]
