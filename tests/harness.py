@@ -1,8 +1,18 @@
 """Building blocks for tests of the runner: workloads in this process, and runs in another."""
 
+import contextlib
 import csv
 import json
+import os
+import random
+import re
+import socket
+import subprocess
+import sys
+import tempfile
 import textwrap
+import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -174,3 +184,87 @@ class Records:
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def free_port():
+    """One with the next free too, which is where JAX's coordinator listens."""
+    while True:
+        # Below the range that the system hands out, so that no other test is given it meanwhile.
+        port = random.SystemRandom().randrange(10_000, 20_000, 2)
+        with contextlib.suppress(OSError):
+            for candidate in (port, port + 1):
+                socket.create_server(("127.0.0.1", candidate)).close()
+            return port
+
+
+def torchrun(ranks, port=None):
+    """The arguments of `python` that go before the script."""
+    address = ("--master_addr=127.0.0.1", f"--master_port={port or free_port()}")
+    return ["-m", "torch.distributed.run", f"--nproc_per_node={ranks}", *address]
+
+
+class Ranks:
+    """Processes with torchrun's variables, each a node of its own, and no launcher to end them."""
+
+    def __init__(self, commands, env=None):
+        shared = {**os.environ, **(env or {})}
+        if len(commands) > 1:
+            shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+            shared |= {"WORLD_SIZE": str(len(commands)), "LOCAL_RANK": "0"}
+        self._files = [tempfile.TemporaryFile("w+") for _ in commands]  # noqa: SIM115
+        self.processes = [
+            subprocess.Popen(
+                [sys.executable, *map(str, command)],
+                env=shared | ({"RANK": str(rank)} if len(commands) > 1 else {}),
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+            )
+            for rank, (command, file) in enumerate(zip(commands, self._files, strict=True))
+        ]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        for file in self._files:
+            file.close()
+
+    def kill(self):
+        for process in self.processes:
+            process.kill()
+        self.wait()
+
+    def running(self):
+        return any(process.poll() is None for process in self.processes)
+
+    def wait(self, timeout=600):
+        return [process.wait(timeout) for process in self.processes]
+
+    def wait_until(self, condition, timeout=300):
+        deadline = time.monotonic() + timeout
+        while not condition():
+            assert self.running() and time.monotonic() < deadline, self.outputs
+            time.sleep(0.01)
+
+    @property
+    def outputs(self):
+        return [os.pread(file.fileno(), 1 << 22, 0).decode() for file in self._files]
+
+
+def run_ranks(count, folder, *flags, status=0, env=None, **settings):
+    """Returns each rank's output."""
+    with Ranks([run_arguments(folder, *flags, **settings)] * count, env) as ranks:
+        assert ranks.wait() == [status] * count, "\n".join(ranks.outputs)
+        return ranks.outputs
+
+
+def saved_weights(records):
+    """The digests of the parameters in the newest checkpoint."""
+    folder = records.folder / f"checkpoint_{records.summary['global_step']}"
+    name = json.loads((folder / "manifest.json").read_text())["files"][0]
+    tree = json.loads(zipfile.Path(folder / name, "state.json").read_text())
+    digests = re.findall(r'"array": "(\w+)"', json.dumps(tree["params"]))
+    assert digests
+    return digests
