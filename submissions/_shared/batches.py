@@ -1,9 +1,4 @@
-"""The baselines' batch sizes and their choice of data."""
-
-from collections.abc import Iterator
-from typing import Any
-
-from algorithmic_efficiency import spec
+"""The baselines' batch sizes."""
 
 _BATCH_SIZES = {
     "criteo1tb": 262_144,
@@ -28,16 +23,3 @@ def get_batch_size(workload_name: str) -> int:
         # A ValueError makes the harness ask again with the name of the base workload.
         raise ValueError(f"No batch size for the workload {workload_name!r}.")
     return _BATCH_SIZES[workload_name]
-
-
-def data_selection(
-    workload: spec.Workload,
-    input_queue: Iterator[dict[str, Any]],
-    optimizer_state: spec.OptimizerState,
-    current_param_container: spec.ParameterContainer,
-    model_state: spec.ModelAuxiliaryState,
-    hyperparameters: spec.Hyperparameters,
-    global_step: int,
-    rng: spec.RandomState,
-) -> dict[str, Any]:
-    return next(input_queue)

@@ -2,21 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.jax import sharding
+from algorithmic_efficiency.errors import InputError
 
-from .settings import Settings
+from .functions import complete
+from .schedules import Schedule
+from .settings import ScheduledSettings, Settings
 
 Tree: TypeAlias = Any
+S = TypeVar("S", bound=ScheduledSettings)
 
 
 class Optimizer(NamedTuple):
-    """An algorithm as pure functions. All but `scalars` are traced, once."""
+    """An algorithm as pure functions. All but `scalars` and `report` are traced, once."""
 
     # params -> state
     init: Callable[[Tree], Tree]
@@ -27,6 +31,36 @@ class Optimizer(NamedTuple):
     scalars: Callable[[int], Any] = lambda global_step: ()
     # params, state -> the weights at which the gradient is taken
     gradient_point: Callable[[Tree, Tree], Tree] = lambda params, state: params
+    # that point, its gradients, their norm -> a second point, whose gradients are used instead
+    second_point: Callable[[Tree, Tree, jax.Array], Tree] | None = None
+    # params, state -> the weights to evaluate, or None if those are the parameters
+    evaluation_point: Callable[[Tree, Tree], Tree | None] = lambda params, state: None
+    # state -> None. Called on the host at each logged step, to warn of what a compiled one cannot.
+    report: Callable[[Tree], None] = lambda state: None
+
+
+def define(
+    namespace: dict[str, Any], self_tuning: S, make_optimizer: Callable[[S, Schedule], Optimizer]
+) -> None:
+    """Gives a module the functions of a submission."""
+
+    def init_optimizer_state(
+        workload: spec.Workload,
+        model_params: Tree,
+        model_state: spec.ModelAuxiliaryState,
+        hyperparameters: spec.Hyperparameters,
+        rng: spec.RandomState,
+    ) -> Trainer:
+        if hasattr(model_params, "named_parameters"):
+            raise InputError(
+                "This submission is written for jax, but --framework is pytorch. "
+                "Pass --framework=jax, or name another file."
+            )
+        settings = self_tuning.at(hyperparameters)
+        optimizer = make_optimizer(settings, settings.schedule(workload.step_hint))
+        return Trainer(workload, model_params, settings, optimizer)
+
+    complete(namespace, self_tuning, init_optimizer_state, update_params, prepare_for_eval)
 
 
 class Trainer:
@@ -42,9 +76,14 @@ class Trainer:
         update_batch_norm: bool = True,
     ) -> None:
         everywhere = sharding.replicated()
-        self.scalars = optimizer.scalars
+        self.scalars, self._report = optimizer.scalars, optimizer.report
+        self.evaluation_point = jax.jit(optimizer.evaluation_point, out_shardings=everywhere)
+        # The parameters, while other weights stand in for them to be evaluated.
+        self.parked: Tree | None = None
         self.init = jax.jit(optimizer.init, out_shardings=everywhere)
         self.state = self.init(params)
+        evaluated = jax.eval_shape(optimizer.evaluation_point, params, self.state)
+        self.swaps_for_evaluation = evaluated is not None
         self._step = jax.jit(
             functools.partial(_step, workload, settings, optimizer, update_batch_norm),
             # The batch stays as the harness has placed it.
@@ -67,8 +106,11 @@ class Trainer:
         params, model_state, self.state, metrics = self._step(
             params, model_state, self.state, batch, rng, scalars
         )
-        if workload.metrics_logger is not None and is_logged(global_step):
-            workload.metrics_logger.append_scalar_metrics(jax.device_get(metrics), global_step)
+        # The only steps on which the host may wait for the device.
+        if global_step % 100 == 0:
+            self._report(self.state)
+            if workload.metrics_logger is not None:
+                workload.metrics_logger.append_scalar_metrics(jax.device_get(metrics), global_step)
         return params, model_state
 
 
@@ -85,16 +127,29 @@ def update_params(
     global_step: int,
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
-    scalars = optimizer_state.scalars(global_step)
-    params, model_state = optimizer_state.step(
-        workload, current_param_container, model_state, batch, global_step, rng, scalars
-    )
-    return optimizer_state, params, model_state
+    trainer, params = optimizer_state, current_param_container
+    if trainer.parked is not None:
+        params, trainer.parked = trainer.parked, None
+    scalars = trainer.scalars(global_step)
+    return trainer, *trainer.step(workload, params, model_state, batch, global_step, rng, scalars)
 
 
-def is_logged(global_step: int) -> bool:
-    """The only steps on which the host may wait for the device."""
-    return global_step % 100 == 0
+def prepare_for_eval(
+    workload: spec.Workload,
+    current_param_container: Tree,
+    current_params_types: spec.ParameterTypeTree,
+    model_state: spec.ModelAuxiliaryState,
+    hyperparameters: spec.Hyperparameters,
+    loss_type: spec.LossType,
+    optimizer_state: Trainer,
+    eval_results: list[tuple[int, dict[str, Any]]],
+    global_step: int,
+    rng: spec.RandomState,
+) -> spec.UpdateReturn:
+    trainer, params = optimizer_state, current_param_container
+    if trainer.swaps_for_evaluation and trainer.parked is None:
+        trainer.parked, params = params, trainer.evaluation_point(params, trainer.state)
+    return trainer, params, model_state
 
 
 def zeros_like(tree: Tree, dtype: Any = None) -> Tree:
@@ -152,9 +207,17 @@ def _step(
 
     point = optimizer.gradient_point(params, state)
     (loss, new_model_state), grads = jax.value_and_grad(mean_loss, has_aux=True)(point)
-    norm = jnp.sqrt(sum(jnp.sum(jnp.square(grad)) for grad in jax.tree.leaves(grads)))
+    norm = used_norm = _norm(grads)
+    if optimizer.second_point is not None:
+        # The same key gives the same dropout masks, and the first pass's model state is kept.
+        grads, _ = jax.grad(mean_loss, has_aux=True)(optimizer.second_point(point, grads, norm))
+        used_norm = _norm(grads)
     if settings.grad_clip is not None:
-        scale = jnp.minimum(settings.grad_clip / (norm + 1e-6), 1)
+        scale = jnp.minimum(settings.grad_clip / (used_norm + 1e-6), 1)
         grads = jax.tree.map(lambda grad: grad * scale, grads)
     params, state = optimizer.update(params, grads, state, scalars)
     return params, new_model_state, state, {"loss": loss, "grad_norm": norm}
+
+
+def _norm(grads: Tree) -> jax.Array:
+    return jnp.sqrt(sum(jnp.sum(jnp.square(grad)) for grad in jax.tree.leaves(grads)))

@@ -1,14 +1,46 @@
-"""The gradient step in PyTorch, and an `update_params` for any `torch.optim.Optimizer`."""
+"""The gradient step in PyTorch, and a submission's functions for any `torch.optim.Optimizer`."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from algorithmic_efficiency import spec
+from algorithmic_efficiency.errors import InputError
 
+from .functions import complete
 from .schedules import Schedule
-from .settings import Settings
+from .settings import ScheduledSettings, Settings
+
+S = TypeVar("S", bound=ScheduledSettings)
+
+
+def define(
+    namespace: dict[str, Any],
+    self_tuning: S,
+    make_optimizer: Callable[[torch.nn.Module, S], torch.optim.Optimizer],
+) -> None:
+    """Gives a module the functions of a submission."""
+
+    def init_optimizer_state(
+        workload: spec.Workload,
+        model_params: torch.nn.Module,
+        model_state: spec.ModelAuxiliaryState,
+        hyperparameters: spec.Hyperparameters,
+        rng: spec.RandomState,
+    ) -> Trainer:
+        if not isinstance(model_params, torch.nn.Module):
+            raise InputError(
+                "This submission is written for pytorch, but --framework is jax. "
+                "Pass --framework=pytorch, or name another file."
+            )
+        settings = self_tuning.at(hyperparameters)
+        optimizer = make_optimizer(model_params, settings)
+        return Trainer(settings, optimizer, settings.schedule(workload.step_hint))
+
+    complete(namespace, self_tuning, init_optimizer_state, update_params, prepare_for_eval)
 
 
 class Trainer:
@@ -20,7 +52,17 @@ class Trainer:
         self.settings = settings
         self.optimizer = optimizer
         self.schedule = schedule
-        self.peak_rates = [group["lr"] for group in optimizer.param_groups]
+        self.peak_rates = [group.get("lr") for group in optimizer.param_groups]
+        closure = inspect.signature(optimizer.step).parameters.get("closure")
+        # Where it is optional, many an optimizer would never call it.
+        self.needs_closure = closure is not None and closure.default is closure.empty
+        self.mode: str | None = None
+
+    def switch_to(self, mode: str) -> None:
+        """An optimizer that averages weights swaps them in `train()` and `eval()`."""
+        if mode != self.mode and hasattr(self.optimizer, mode):
+            getattr(self.optimizer, mode)()
+        self.mode = mode
 
 
 def update_params(
@@ -37,12 +79,58 @@ def update_params(
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
     trainer, model = optimizer_state, current_param_container
-    model_state = backward(workload, trainer.settings, model, model_state, batch, global_step, rng)
+    trainer.switch_to("train")
     share = trainer.schedule(global_step)
     for group, peak in zip(trainer.optimizer.param_groups, trainer.peak_rates, strict=True):
-        group["lr"] = peak * share
-    trainer.optimizer.step()
+        if peak is not None:
+            group["lr"] = peak * share
+    arguments = workload, trainer.settings, model, model_state, batch, global_step, rng
+    if trainer.needs_closure:
+        closure = _Closure(next(model.parameters()).device, arguments)
+        trainer.optimizer.step(closure)
+        model_state = closure.model_state if closure.calls else model_state
+    else:
+        _, model_state = backward(*arguments)
+        trainer.optimizer.step()
     return trainer, model, model_state
+
+
+def prepare_for_eval(
+    workload: spec.Workload,
+    current_param_container: torch.nn.Module,
+    current_params_types: spec.ParameterTypeTree,
+    model_state: spec.ModelAuxiliaryState,
+    hyperparameters: spec.Hyperparameters,
+    loss_type: spec.LossType,
+    optimizer_state: Trainer,
+    eval_results: list[tuple[int, dict[str, Any]]],
+    global_step: int,
+    rng: spec.RandomState,
+) -> spec.UpdateReturn:
+    optimizer_state.switch_to("eval")
+    return optimizer_state, current_param_container, model_state
+
+
+class _Closure:
+    """The loss of one batch, as often as an optimizer asks, with the same dropout masks.
+
+    Only the first call logs and updates the batch-norm statistics.
+    """
+
+    def __init__(self, device: torch.device, arguments: tuple[Any, ...]) -> None:
+        self._generator: Any = torch if device.type == "cpu" else torch.get_device_module(device)
+        self._generator_state = self._generator.get_rng_state()
+        self._arguments = arguments
+        self.calls = 0
+
+    @torch.enable_grad()
+    def __call__(self) -> Any:
+        self.calls += 1
+        if self.calls == 1:
+            loss, self.model_state = backward(*self._arguments)
+            return loss
+        self._generator.set_rng_state(self._generator_state)
+        return backward(*self._arguments, update_batch_norm=False, logs=False)[0]
 
 
 def world_size() -> int:
@@ -81,8 +169,9 @@ def backward(
     rng: spec.RandomState,
     *,
     update_batch_norm: bool = True,
-) -> spec.ModelAuxiliaryState:
-    """Leaves in each `.grad` the clipped gradient of the mean loss over all ranks, and logs."""
+    logs: bool = True,
+) -> tuple[torch.Tensor, spec.ModelAuxiliaryState]:
+    """Returns the mean loss over all ranks, and leaves its clipped gradient in each `.grad`."""
     params = list(model.parameters())
     for param in params:
         param.grad = None
@@ -104,13 +193,15 @@ def backward(
     count = torch.where(totals[1] > 0, totals[1], 1)
     # DistributedDataParallel averages the ranks' gradients, and we need their sum.
     summed.backward(ranks / count)
+    loss = totals[0] / count
 
-    logger = workload.metrics_logger if global_step <= 100 or global_step % 500 == 0 else None
+    is_logged = logs and (global_step <= 100 or global_step % 500 == 0)
+    logger = workload.metrics_logger if is_logged else None
     if logger is not None or settings.grad_clip is not None:
         norm = torch.nn.utils.get_total_norm([p.grad for p in params if p.grad is not None])
         if settings.grad_clip is not None:
             torch.nn.utils.clip_grads_with_norm_(params, settings.grad_clip, norm)
         if logger is not None:
-            metrics = {"loss": (totals[0] / count).item(), "grad_norm": norm.item()}
+            metrics = {"loss": loss.item(), "grad_norm": norm.item()}
             logger.append_scalar_metrics(metrics, global_step)
-    return model_state
+    return loss, model_state

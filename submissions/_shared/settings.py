@@ -4,11 +4,13 @@ import dataclasses
 import numbers
 import sys
 import typing
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, Self
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.errors import InputError, unknown_name
+
+from . import batches, schedules
 
 
 class Rule(NamedTuple):
@@ -67,6 +69,9 @@ _DROPOUT_NAMES = ("dropout_rate", "aux_dropout_rate")
 class Settings:
     """What the shared gradient step reads. An algorithm adds its own fields in a subclass."""
 
+    # Where the algorithm's differ from the baselines'.
+    batch_sizes: ClassVar[dict[str, int]] = {}
+
     label_smoothing: Fraction = 0.0
     # None leaves it to the harness: the point's rate if it has one, or else the workload's.
     dropout_rate: Annotated[float | None, optional(BELOW_ONE)] = None
@@ -87,20 +92,69 @@ class Settings:
         """
         if hyperparameters is None:
             return self
-        point = dict(hyperparameters._asdict())
-        for name in _DROPOUT_NAMES:
-            _checked(name, point.pop(name, None), optional(BELOW_ONE))
-        names = {field.name for field in dataclasses.fields(self)}
-        for name in point:
-            if name not in names:
-                raise unknown_name("hyperparameter", name, sorted({*names, *_DROPOUT_NAMES}))
+        point = read_point(hyperparameters, [field.name for field in dataclasses.fields(self)])
         return dataclasses.replace(self, **{**dataclasses.asdict(Settings()), **point})
+
+    def get_batch_size(self, workload_name: str) -> int:
+        return self.batch_sizes.get(workload_name) or batches.get_batch_size(workload_name)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScheduledSettings(Settings):
+    # The peak.
+    learning_rate: NotNegative
+    warmup_factor: Fraction
+
+    def schedule(self, step_hint: int) -> schedules.Schedule:
+        return schedules.warmup_cosine(step_hint, self.warmup_factor)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MomentumSettings(ScheduledSettings):
+    one_minus_beta1: OneMinusBeta
+    weight_decay: NotNegative
+
+    @property
+    def beta1(self) -> float:
+        return 1 - self.one_minus_beta1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdamSettings(MomentumSettings):
+    beta2: Beta
+    epsilon: Positive = 1e-8
+
+    def corrections(self, t: int) -> tuple[float, float]:
+        """The two bias corrections of update `t`, counted from 1, as divisors."""
+        return 1 - self.beta1**t, 1 - self.beta2**t
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SGDSettings(MomentumSettings):
+    decay_steps_factor: Fraction
+    end_factor: Fraction
+
+    def schedule(self, step_hint: int) -> schedules.Schedule:
+        return schedules.warmup_linear(
+            step_hint, self.warmup_factor, self.decay_steps_factor, self.end_factor
+        )
+
+
+def read_point(hyperparameters: spec.Hyperparameters, names: Collection[str]) -> dict[str, Any]:
+    """The point's values, but for the dropout rates. It may have no other names than `names`."""
+    point = dict(hyperparameters._asdict())
+    for name in _DROPOUT_NAMES:
+        _checked(name, point.pop(name, None), optional(BELOW_ONE))
+    for name in point:
+        if name not in names:
+            raise unknown_name("hyperparameter", name, sorted({*names, *_DROPOUT_NAMES}))
+    return point
 
 
 def _checked(name: str, value: Any, rule: Rule) -> Any:
     if not rule.accepts(value):
         raise InputError(
             f"The hyperparameter {name} is {value!r}, but must be {rule.expected}. "
-            "Correct it in the search space."
+            "Correct it in the search space, or in the submission's defaults."
         )
     return rule.convert(value)

@@ -3,38 +3,27 @@
 import jax
 import jax.numpy as jnp
 
-from algorithmic_efficiency import spec
-from algorithmic_efficiency.submissions._shared.batches import data_selection, get_batch_size
-from algorithmic_efficiency.submissions._shared.evaluation import prepare_for_eval
 from algorithmic_efficiency.submissions._shared.jax_training import (
     Optimizer,
-    Trainer,
     Tree,
-    update_params,
+    define,
     zeros_like,
 )
-from algorithmic_efficiency.submissions._shared.schedules import Schedule, warmup_cosine
+from algorithmic_efficiency.submissions._shared.schedules import Schedule
+from algorithmic_efficiency.submissions._shared.settings import AdamSettings
 
-from .settings import SELF_TUNING, NAdamWSettings
-
-__all__ = [
-    "data_selection",
-    "get_batch_size",
-    "init_optimizer_state",
-    "prepare_for_eval",
-    "update_params",
-]
+from .settings import SELF_TUNING
 
 
-def nadamw(settings: NAdamWSettings, schedule: Schedule) -> Optimizer:
-    beta1, beta2 = 1 - settings.one_minus_beta1, settings.beta2
+def nadamw(settings: AdamSettings, schedule: Schedule) -> Optimizer:
+    beta1, beta2 = settings.beta1, settings.beta2
 
     def init(params: Tree) -> Tree:
         return {"m": zeros_like(params), "v": zeros_like(params)}
 
     def scalars(global_step: int) -> tuple[float, float, float]:
-        t = global_step + 1
-        return settings.learning_rate * schedule(global_step), 1 - beta1**t, 1 - beta2**t
+        rate = settings.learning_rate * schedule(global_step)
+        return rate, *settings.corrections(global_step + 1)
 
     def update(params: Tree, grads: Tree, state: Tree, scalars: Tree) -> tuple[Tree, Tree]:
         rate, correction1, correction2 = scalars
@@ -51,13 +40,4 @@ def nadamw(settings: NAdamWSettings, schedule: Schedule) -> Optimizer:
     return Optimizer(init, update, scalars)
 
 
-def init_optimizer_state(
-    workload: spec.Workload,
-    model_params: Tree,
-    model_state: spec.ModelAuxiliaryState,
-    hyperparameters: spec.Hyperparameters,
-    rng: spec.RandomState,
-) -> Trainer:
-    settings = SELF_TUNING.at(hyperparameters)
-    schedule = warmup_cosine(workload.step_hint, settings.warmup_factor)
-    return Trainer(workload, model_params, settings, nadamw(settings, schedule))
+define(globals(), SELF_TUNING, nadamw)

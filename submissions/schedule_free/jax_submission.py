@@ -8,8 +8,7 @@ import numpy as np
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.jax import sharding
-from algorithmic_efficiency.submissions._shared.batches import data_selection
-from algorithmic_efficiency.submissions._shared.evaluation import prepare_for_eval
+from algorithmic_efficiency.submissions._shared.functions import complete
 from algorithmic_efficiency.submissions._shared.jax_training import (
     Optimizer,
     Trainer,
@@ -19,15 +18,7 @@ from algorithmic_efficiency.submissions._shared.jax_training import (
 )
 
 from .progress import BATCH_NORM_PERIOD_STEPS, Progress
-from .settings import SELF_TUNING, ScheduleFreeSettings, get_batch_size
-
-__all__ = [
-    "data_selection",
-    "get_batch_size",
-    "init_optimizer_state",
-    "prepare_for_eval",
-    "update_params",
-]
+from .settings import SELF_TUNING, ScheduleFreeSettings
 
 
 def schedule_free(settings: ScheduleFreeSettings) -> Optimizer:
@@ -117,3 +108,6 @@ def update_params(
     scalars = progress.advance(settings, workload.step_hint)
     x, model_state = trainer.step(workload, x, model_state, batch, global_step, rng, scalars)
     return trainer, x, model_state
+
+
+complete(globals(), SELF_TUNING)

@@ -11,7 +11,7 @@ from typing import Any
 
 from absl import logging
 
-from algorithmic_efficiency import spec
+from algorithmic_efficiency import rules, spec
 
 from .settings import ScheduleFreeSettings
 
@@ -55,7 +55,7 @@ class Progress:
         self.evaluations_seen = len(eval_results)
         metric = workload.target_metric_name
         key = f"validation/{metric}"
-        sign = -1 if metric in ("loss", "wer", "ppl") else 1
+        sign = 1 if rules.higher_is_better(metric) else -1
         scores = [sign * result[key] for _, result in eval_results if key in result]
         if len(scores) < 4:
             return False

@@ -5,20 +5,11 @@ from typing import Any
 import torch
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.submissions._shared.batches import data_selection
-from algorithmic_efficiency.submissions._shared.evaluation import prepare_for_eval
+from algorithmic_efficiency.submissions._shared.functions import complete
 from algorithmic_efficiency.submissions._shared.pytorch_training import backward, forward
 
 from .progress import BATCH_NORM_PERIOD_STEPS, Progress
-from .settings import SELF_TUNING, ScheduleFreeSettings, get_batch_size
-
-__all__ = [
-    "data_selection",
-    "get_batch_size",
-    "init_optimizer_state",
-    "prepare_for_eval",
-    "update_params",
-]
+from .settings import SELF_TUNING, ScheduleFreeSettings
 
 
 class ScheduleFree:
@@ -108,7 +99,7 @@ def update_params(
         with torch.no_grad():
             _, model_state = forward(workload, settings, model, model_state, batch, rng)
     optimizer.move_to_y(params)
-    model_state = backward(
+    _, model_state = backward(
         workload,
         settings,
         model,
@@ -120,3 +111,6 @@ def update_params(
     )
     optimizer.step(params, *progress.advance(settings, workload.step_hint))
     return optimizer, model, model_state
+
+
+complete(globals(), SELF_TUNING)

@@ -1,9 +1,8 @@
 """Schedule-Free AdamW's hyperparameters and batch sizes, for both frameworks."""
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from algorithmic_efficiency.submissions._shared import batches
 from algorithmic_efficiency.submissions._shared.settings import (
     Beta,
     Fraction,
@@ -22,6 +21,12 @@ _POWER = number("from 0 to 10", lambda value: 0 <= value <= 10)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScheduleFreeSettings(Settings):
+    batch_sizes: ClassVar = {
+        "fastmri": 16,
+        "librispeech_conformer": 224,
+        "librispeech_deepspeech": 128,
+    }
+
     # v1 is the competition entry, and v2 its authors' revision.
     version: Annotated[str, one_of("v1", "v2")] = "v2"
     learning_rate: NotNegative
@@ -47,9 +52,3 @@ SELF_TUNING = ScheduleFreeSettings(
     warmup_factor=0.02,
     label_smoothing=0.2,
 )
-
-_BATCH_SIZES = {"fastmri": 16, "librispeech_conformer": 224, "librispeech_deepspeech": 128}
-
-
-def get_batch_size(workload_name: str) -> int:
-    return _BATCH_SIZES.get(workload_name) or batches.get_batch_size(workload_name)

@@ -1,54 +1,25 @@
 """From a tree of Flax parameters to batches of equal blocks, and back."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from algorithmic_efficiency.submissions._shared.jax_tensors import arrangements
 from algorithmic_efficiency.submissions._shared.jax_training import Tree
 
 from . import blocks
-
-
-class _Arrangement(NamedTuple):
-    """Transposing by `axes` and reshaping to `shape` gives a parameter PyTorch's layout."""
-
-    axes: tuple[int, ...]
-    shape: tuple[int, ...]
-
-
-def _arrangement(path: Sequence[Any], shape: tuple[int, ...]) -> _Arrangement:
-    """Merging depends on the order of the axes, and the published settings assume PyTorch's.
-
-    A matrix needs no transposing: either way round, its blocks take the same step.
-    """
-    *_, layer, name = "", *jax.tree_util.keystr(tuple(path), simple=True, separator="/").split("/")
-    axes = tuple(range(len(shape)))
-    # Flax's attention keeps an axis for the heads, where PyTorch has plain linear layers.
-    if layer in ("query", "key", "value") and name == "bias":
-        return _Arrangement(axes, (math.prod(shape),))
-    if not name.endswith("kernel") or len(shape) < 3:
-        return _Arrangement(axes, shape)
-    if layer in ("query", "key", "value") and len(shape) == 3:
-        return _Arrangement(axes, (shape[0], shape[1] * shape[2]))
-    if layer == "out" and len(shape) == 3:
-        return _Arrangement(axes, (shape[0] * shape[1], shape[2]))
-    *window, inputs, outputs = axes
-    channels = (inputs, outputs) if layer.startswith("ConvTranspose") else (outputs, inputs)
-    axes = (*channels, *window)
-    return _Arrangement(axes, tuple(shape[axis] for axis in axes))
 
 
 class Layout:
     """Works a region at a time, so the time to compile does not grow with the number of blocks."""
 
     def __init__(self, params: Tree, max_dim: int) -> None:
-        leaves, self._structure = jax.tree.flatten_with_path(params)
-        self._shapes = [leaf.shape for _, leaf in leaves]
-        self._arrangements = [_arrangement(path, leaf.shape) for path, leaf in leaves]
+        leaves, self._structure = jax.tree.flatten(params)
+        self._shapes = [leaf.shape for leaf in leaves]
+        # Merging depends on the order of the axes, and the published settings assume PyTorch's.
+        # Either way round, a matrix's blocks take the same step.
+        self._arrangements = arrangements(params)
         regions = blocks.cut([arranged.shape for arranged in self._arrangements], max_dim)
         self._batches = blocks.batched(regions)
         self.preconditioned = [batch[0].preconditioned for batch in self._batches]
@@ -72,10 +43,10 @@ class Layout:
                     whole = merged.get(region.tensor, jnp.zeros(region.merged_shape, piece.dtype))
                     piece = jax.lax.dynamic_update_slice(whole, piece, region.start)
                 merged[region.tensor] = piece
-        leaves = []
-        for index, (axes, _) in enumerate(self._arrangements):
-            tensor = merged[index].reshape([self._shapes[index][axis] for axis in axes])
-            leaves.append(tensor.transpose(np.argsort(axes).tolist()))
+        leaves = [
+            arranged.undo(merged[index], self._shapes[index])
+            for index, arranged in enumerate(self._arrangements)
+        ]
         return jax.tree.unflatten(self._structure, leaves)
 
 

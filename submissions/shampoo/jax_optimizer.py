@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from absl import logging
 
 from algorithmic_efficiency.submissions._shared.jax_training import Optimizer, Tree
 from algorithmic_efficiency.submissions._shared.schedules import Schedule
@@ -75,7 +76,13 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
         params = jax.tree.map(move, params, layout.unpack(directions))
         return params, {"batches": batches, "roots_kept": state["roots_kept"] + kept}
 
-    return Optimizer(init, update, scalars)
+    return Optimizer(init, update, scalars, report=_report)
+
+
+def _report(state: Tree) -> None:
+    if kept := int(state["roots_kept"]):
+        logging.warning("Shampoo could not decompose %d factors, and kept their last roots.", kept)
+        state["roots_kept"] *= 0
 
 
 def _new_state(settings: ShampooSettings, weights: jax.Array, preconditioned: bool) -> Tree:

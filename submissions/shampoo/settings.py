@@ -1,17 +1,17 @@
 """Shampoo's hyperparameters, schedule and batch sizes, for both frameworks."""
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, ClassVar, Self
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.submissions._shared import batches, schedules
+from algorithmic_efficiency.submissions._shared import schedules
 from algorithmic_efficiency.submissions._shared.settings import (
     Fraction,
     NotNegative,
     OneMinusBeta,
     Positive,
-    Settings,
+    ScheduledSettings,
     Switch,
     one_of,
     whole_number,
@@ -24,8 +24,9 @@ NORM_EPSILON = 1e-16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ShampooSettings(Settings):
-    learning_rate: NotNegative
+class ShampooSettings(ScheduledSettings):
+    batch_sizes: ClassVar = {"librispeech_conformer": 200, "librispeech_deepspeech": 224}
+
     one_minus_beta1: OneMinusBeta
     # Of the factors and of the grafting alike.
     one_minus_beta2: OneMinusBeta
@@ -34,7 +35,6 @@ class ShampooSettings(Settings):
     one_minus_momentum: Fraction = 0.0
     weight_decay: NotNegative
 
-    warmup_factor: Fraction
     step_hint_factor: Positive = 1.0
     use_cosine_decay: Switch = True
 
@@ -68,6 +68,16 @@ class ShampooSettings(Settings):
                 "use_momentum is true, which needs the hyperparameter one_minus_momentum above 0, "
                 "or no weight would ever move. Set it in the search space."
             )
+
+    def at(self, hyperparameters: spec.Hyperparameters) -> Self:
+        settings = super().at(hyperparameters)
+        is_asked = hasattr(hyperparameters, "one_minus_momentum") and settings.one_minus_momentum
+        if is_asked and not (self.use_momentum or hasattr(hyperparameters, "use_momentum")):
+            raise InputError(
+                "one_minus_momentum has no effect without the hyperparameter use_momentum. "
+                "Set that to true in the search space."
+            )
+        return settings
 
     @property
     def first_refresh(self) -> int:
@@ -116,20 +126,3 @@ SELF_TUNING = ShampooSettings(
     warmup_factor=0.02,
     dropout_rate=0.1,
 )
-
-
-def settings_at(hyperparameters: spec.Hyperparameters) -> ShampooSettings:
-    settings = SELF_TUNING.at(hyperparameters)
-    if settings.one_minus_momentum and not hasattr(hyperparameters, "use_momentum"):
-        raise InputError(
-            "one_minus_momentum has no effect without the hyperparameter use_momentum. "
-            "Set that to true in the search space."
-        )
-    return settings
-
-
-_BATCH_SIZES = {"librispeech_conformer": 200, "librispeech_deepspeech": 224}
-
-
-def get_batch_size(workload_name: str) -> int:
-    return _BATCH_SIZES.get(workload_name) or batches.get_batch_size(workload_name)

@@ -1,0 +1,1 @@
+"""Adafactor, with factored second moments, as the benchmark's baseline has it."""

@@ -1,0 +1,1 @@
+"""SGD with heavy-ball momentum, warm-up and linear decay."""

@@ -1,0 +1,1 @@
+"""LAMB: AdamW with each tensor's step scaled to its norm (You et al., 2020)."""

@@ -1,0 +1,1 @@
+"""Lion, which steps by the sign of its momentum (Chen et al., 2023)."""

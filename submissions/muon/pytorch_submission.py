@@ -1,0 +1,37 @@
+"""Muon in PyTorch. `torch.optim.Muon` takes only matrices, and rounds them to bfloat16."""
+
+from typing import Any
+
+import torch
+
+from algorithmic_efficiency.submissions._shared.pytorch_optimizer import Optimizer, Tensors
+from algorithmic_efficiency.submissions._shared.pytorch_training import define
+from algorithmic_efficiency.submissions.nadamw.pytorch_submission import nadamw
+
+from . import rule
+from .settings import SELF_TUNING, MuonSettings
+
+
+class Muon(Optimizer[MuonSettings]):
+    def new_state(self, name: str, param: torch.Tensor) -> dict[str, Any]:
+        buffers = ("m",) if rule.applies_to(name, param.shape) else ("m", "v")
+        return {buffer: torch.zeros_like(param) for buffer in buffers}
+
+    def update(self, params: Tensors, grads: Tensors, rate: float, t: int) -> None:
+        others, other_grads = [], []
+        for param, grad in zip(params, grads, strict=True):
+            state = self.state[param]
+            if "v" in state:
+                others.append(param)
+                other_grads.append(grad)
+            else:
+                moved, state["m"] = rule.step(
+                    self.settings, param, grad, state["m"], rate, outputs_first=True
+                )
+                param.copy_(moved)
+        if others:
+            m, v = self.gather("m", others), self.gather("v", others)
+            nadamw(self.settings, others, other_grads, m, v, rate, t)
+
+
+define(globals(), SELF_TUNING, Muon)

@@ -1,0 +1,43 @@
+"""Muon's step for one tensor of either framework."""
+
+from collections.abc import Sequence
+
+from algorithmic_efficiency.spec import Tensor
+
+from .settings import MuonSettings
+
+
+def applies_to(name: str, shape: Sequence[int]) -> bool:
+    return len(shape) >= 2 and "embed" not in name.lower()
+
+
+def step(
+    settings: MuonSettings,
+    param: Tensor,
+    grad: Tensor,
+    m: Tensor,
+    rate: float,
+    *,
+    outputs_first: bool,
+) -> tuple[Tensor, Tensor]:
+    """Returns the new parameter and momentum. The matrix is the first axis by all the others."""
+    beta = settings.muon_beta
+    m = beta * m + (1 - beta) * grad
+    matrix = (beta * m + (1 - beta) * grad if settings.muon_nesterov else m).reshape(len(m), -1)
+    rows, columns = matrix.shape
+    # The result is the same either way round, and a wide matrix is less work.
+    matrix = _orthogonalised(matrix.T).T if rows > columns else _orthogonalised(matrix)
+    gain = max(1, rows / columns if outputs_first else columns / rows) ** 0.5
+    rate = rate * settings.muon_lr_multiplier
+    return (1 - rate * settings.muon_weight_decay) * param - rate * gain * matrix.reshape(
+        m.shape
+    ), m
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz iterations, which bring the singular values near to 1."""
+    matrix = matrix / ((matrix * matrix).sum() ** 0.5 + 1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * (gram @ gram) - 4.7750 * gram) @ matrix
+    return matrix

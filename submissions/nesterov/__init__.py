@@ -1,0 +1,1 @@
+"""SGD with Nesterov momentum, warm-up and linear decay."""

@@ -1,0 +1,1 @@
+"""Sharpness-aware minimisation on AdamW: two gradients a step (Foret et al., 2021)."""
