@@ -9,3 +9,5 @@ __version__ = "0.1.0"
 _checkout = Path(__file__).resolve().parent.parent
 if (_checkout / "submission_runner.py").is_file():
     __path__.append(str(_checkout))
+# Submissions import pytorch_utils and the other official helpers from this package itself.
+__path__.append(str(Path(__file__).resolve().parent / "compat" / "official"))

@@ -13,6 +13,7 @@ from typing import Any
 
 from algorithmic_efficiency import conditions, display, registry, rng, submission, topology, tuning
 from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.errors import InputError, require_extra
@@ -74,7 +75,7 @@ def _make_plan(
     data_dir = Path(config.data_dir).expanduser()
     prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), data_dir)
 
-    backend = start_backend()
+    backend = current.backend = start_backend()
     if config.append_timestamp:
         stamp = backend.gather(time.strftime("-%Y-%m-%d-%H-%M-%S"))[0]
         config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)

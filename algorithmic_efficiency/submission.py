@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency import registry
+from algorithmic_efficiency.compat import aliases
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
@@ -129,6 +130,7 @@ def _check_framework(path: Path, framework: str) -> None:
 
 
 def load(path: Path) -> Submission:
+    aliases.install()
     folder = path.resolve().parent
     for name in [name for name in sys.modules if name.partition(".")[0] == PACKAGE]:
         del sys.modules[name]

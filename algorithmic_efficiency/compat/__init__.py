@@ -1,0 +1,1 @@
+"""All that exists only so that submissions written for the official harness run unchanged."""

@@ -1,0 +1,40 @@
+"""Second names for modules. Both names give the same object, so enums and errors compare equal."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+import types
+from typing import Any
+
+
+class Alias(importlib.abc.Loader):
+    def __init__(self, target: str) -> None:
+        self._target = target
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        # An import returns whatever is in sys.modules once the module has run.
+        sys.modules[module.__name__] = importlib.import_module(self._target)
+
+
+def alias(name: str, target: str) -> importlib.machinery.ModuleSpec | None:
+    """None if there is no such target."""
+    if target not in sys.modules and importlib.util.find_spec(target) is None:
+        return None
+    return importlib.machinery.ModuleSpec(name, Alias(target))
+
+
+class _AlgoPerfFinder(importlib.abc.MetaPathFinder):
+    def find_spec(self, name: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
+        top, dot, rest = name.partition(".")
+        return alias(name, f"algorithmic_efficiency{dot}{rest}") if top == "algoperf" else None
+
+
+_ALGOPERF = _AlgoPerfFinder()
+
+
+def install() -> None:
+    """Makes `algoperf` a name of this package, even where the official one is installed."""
+    if _ALGOPERF not in sys.meta_path:
+        sys.meta_path.insert(0, _ALGOPERF)
