@@ -22,6 +22,7 @@ COMMANDS = {
     "score": ("score", "Score a folder of logs and write the report."),
     "data prepare": ("data_prepare", "Download or convert a workload's data."),
     "data verify": ("data_verify", "Check prepared data against its manifest."),
+    "new": ("new", "Write a submission to start from."),
     "list": ("listing", "List the workloads and the bundled algorithms."),
 }
 _HELP_FLAGS = frozenset({"-h", "-help", "--help", "--helpshort", "--helpfull"})

@@ -1,15 +1,20 @@
 """Calls a submission's functions as the harness does, on workloads small enough to reason about."""
 
 import collections
+import functools
 import importlib
 import json
 
 import numpy as np
 
+from algorithmic_efficiency import registry
+from algorithmic_efficiency.checkpoint.store import Checkpoints
+from algorithmic_efficiency.submission import PACKAGE
+from tests import harness
 from tests.support import GOLDEN
 
 FRAMEWORKS = ("pytorch", "jax")
-ALGORITHMS = ("nadamw", "schedule_free", "shampoo")
+ALGORITHMS = tuple(registry.algorithms())
 RNG = np.array([0, 1], np.uint32)
 
 
@@ -17,6 +22,11 @@ def submission(algorithm, framework):
     return importlib.import_module(
         f"algorithmic_efficiency.submissions.{algorithm}.{framework}_submission"
     )
+
+
+def self_tuning(algorithm):
+    name = f"algorithmic_efficiency.submissions.{algorithm}.settings"
+    return importlib.import_module(name).SELF_TUNING
 
 
 def toys(framework):
@@ -32,10 +42,11 @@ class Log:
 
 
 class Run:
-    """One trial. `point` is a dict of hyperparameters, or None for self-tuning."""
+    """One trial of a module or a bundled name. `point` is a dict, or None for self-tuning."""
 
     def __init__(self, algorithm, workload, point):
-        self.module = submission(algorithm, workload.framework)
+        is_name = isinstance(algorithm, str)
+        self.module = submission(algorithm, workload.framework) if is_name else algorithm
         self.workload = workload
         self.hyperparameters = None
         if point is not None:
@@ -76,9 +87,12 @@ class Run:
         self._call(self.module.update_params, batch=batch)
         self.global_step += 1
 
+    def prepare_for_eval(self):
+        self._call(self.module.prepare_for_eval)
+
     def weights(self):
         """What an evaluation would see, as NumPy arrays by name."""
-        self._call(self.module.prepare_for_eval)
+        self.prepare_for_eval()
         return self.workload.to_numpy(self.params)
 
     def follow(self, grads):
@@ -88,6 +102,48 @@ class Run:
             self.step(gradient_batch({name: rows[step] for name, rows in grads.items()}))
             history.append(self.weights())
         return stacked(history)
+
+
+def through_checkpoint(run, fresh, folder):
+    """Saves `run`, and loads it over `fresh`."""
+
+    def state(run):
+        names = ("params", "model_state", "state", "global_step")
+        return {name: getattr(run, name) for name in names}
+
+    folder.mkdir(exist_ok=True)
+    checkpoints = Checkpoints(folder, harness.make_backend(run.workload.framework))
+    assert checkpoints.save(run.global_step, state(run))
+    vars(fresh).update(checkpoints.restore(state(fresh), PACKAGE))
+
+
+@functools.cache
+def _digits(framework):
+    """mnist_mini with a short schedule. One for all tests, so that JAX compiles its model once."""
+    workload = harness.make_workload("mnist_mini", framework)
+    workload.framework, workload.step_hint = framework, 160
+    order = np.random.default_rng(0).permutation(workload.num_train_examples)
+    parts = np.split(order[:2048], np.arange(128, 2048, 32))
+    batches = [workload.pipeline.assemble("train", part, len(part)) for part in parts]
+    # The benchmark's pixels are 255 times too large, which saturates the model under plain SGD.
+    return workload, [batch | {"inputs": batch["inputs"] / 255} for batch in batches]
+
+
+def losses_on_digits(algorithm, framework):
+    """On images that it does not see, before and after 120 steps of self-tuning."""
+    workload, (unseen, *batches) = _digits(framework)
+    run = Run(algorithm, workload, None)
+
+    def loss():
+        run.prepare_for_eval()
+        batch = workload.place(unseen)
+        logits = workload.eval_outputs(run.params, run.model_state, batch)
+        return float(workload.loss_fn(batch["targets"], logits)["summed"])
+
+    before = loss()
+    for batch in 2 * batches:
+        run.step(batch)
+    return before, loss()
 
 
 def stacked(history):
@@ -133,6 +189,19 @@ class Golden:
         self.point = dict(self.facts["hyperparameters"])
         if name.startswith("schedule_free_v1"):
             self.point["version"] = "v1"
+        if self.algorithm == "muon":
+            self.point["one_minus_beta1"] = 1 - self.point.pop("pair_beta1")
+            self.point["epsilon"] = self.point.pop("pair_eps")
+            assert self.point.pop("pair_debias")
+            self.point = {key.removeprefix("pair_"): value for key, value in self.point.items()}
+
+    def as_pytorch_matrices(self):
+        """Muon's tensors have their inputs first, and PyTorch's layers their outputs."""
+        for key, array in self.arrays.items():
+            shape = self.facts["shapes"][key.partition("/")[2]]
+            if len(shape) > 1:
+                matrices = array.reshape(*array.shape[: -len(shape)], shape[0], -1)
+                self.arrays[key] = np.ascontiguousarray(matrices.mT)
 
     def __getitem__(self, kind):
         return {name: self.arrays[f"{kind}/{name}"] for name in self.facts["shapes"]}

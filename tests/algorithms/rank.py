@@ -9,7 +9,15 @@ import numpy as np
 import torch.distributed as dist
 
 from algorithmic_efficiency.errors import DivergedError
-from tests.algorithms.driver import Golden, Log, gradient_batch, linear_run, random_problem, stacked
+from tests.algorithms.driver import (
+    ALGORITHMS,
+    Golden,
+    Log,
+    gradient_batch,
+    linear_run,
+    random_problem,
+    stacked,
+)
 
 
 def problems():
@@ -19,6 +27,9 @@ def problems():
         golden = Golden(name)
         arrays = golden["init"], golden["grads"]
         found[name] = golden.algorithm, *arrays, golden.point, golden.facts["step_hint"]
+    small = random_problem({"matrix": (4, 4), "vector": (3,)}, 8)
+    for algorithm in sorted(set(ALGORITHMS) - {"nadamw", "schedule_free", "shampoo"}):
+        found[algorithm] = algorithm, *small, {"warmup_factor": 0}, 25
     point = golden.point | {"learning_rate": 0.05, "epsilon": 1e-3}
     for name, shapes, changes in [
         ("one_block", {"matrix": (4, 4)}, {}),

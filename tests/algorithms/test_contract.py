@@ -1,14 +1,12 @@
 """What holds for every bundled algorithm."""
 
 import dataclasses
-import importlib
 import inspect
-import json
 
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry, rules
+from algorithmic_efficiency import registry, rules, tuning
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.submissions._shared.schedules import warmup_cosine
 from tests.algorithms.driver import (
@@ -19,6 +17,7 @@ from tests.algorithms.driver import (
     gradient_batch,
     linear_run,
     random_problem,
+    self_tuning,
     submission,
 )
 from tests.support import python
@@ -41,12 +40,7 @@ SIGNATURES = {
 
 
 def search_space(algorithm):
-    return json.loads((registry.algorithms()[algorithm] / "tuning_search_space.json").read_text())
-
-
-def self_tuning(algorithm):
-    name = f"algorithmic_efficiency.submissions.{algorithm}.settings"
-    return importlib.import_module(name).SELF_TUNING
+    return tuning.read_points(registry.algorithms()[algorithm] / "tuning_search_space.json", 5)
 
 
 @every_algorithm
@@ -61,6 +55,7 @@ def test_signatures_are_the_official_ones(algorithm, framework):
 def test_the_other_framework_is_never_imported(framework):
     others = {"pytorch": {"jax", "flax", "optax"}, "jax": {"torch"}}[framework]
     modules = [submission(algorithm, framework).__name__ for algorithm in ALGORITHMS]
+    modules.append(f"algorithmic_efficiency.submissions.{framework}")
     loaded = python("-c", f"import sys, {', '.join(modules)}; print(*sys.modules)").stdout.split()
     assert not others & set(loaded)
 
@@ -82,7 +77,7 @@ def test_batch_sizes(algorithm, sizes, framework):
 
 
 @every_algorithm
-def test_each_published_point_trains(algorithm):
+def test_each_point_of_the_search_space_trains(algorithm):
     points = search_space(algorithm)
     assert len(points) == 5
     for point in points:
@@ -119,7 +114,8 @@ def test_what_reaches_the_workload(algorithm, point, dropout_rate, label_smoothi
 
 @every_algorithm
 def test_a_small_point_takes_the_rest_from_self_tuning(algorithm):
-    point = {"learning_rate": self_tuning(algorithm).learning_rate}
+    # Clipping is among the things that a point has to ask for.
+    point = {"grad_clip": self_tuning(algorithm).grad_clip}
     runs = [linear_run(algorithm, "pytorch", INIT, given) for given in (point, None)]
     assert_close(*(run.follow(GRADS) for run in runs), 0)
 
@@ -138,6 +134,8 @@ def test_a_small_point_takes_the_rest_from_self_tuning(algorithm):
         ("nadamw", {"one_minus_beta1": 0}, "one_minus_beta1 is 0"),
         ("nadamw", {"dropout_rate": 10}, "dropout_rate is 10"),
         ("nadamw", {"grad_clip": 0}, "grad_clip is 0, but must be a number above 0, or null"),
+        ("lion", {"epsilon": 1e-8}, "Unknown hyperparameter 'epsilon'"),
+        ("soap", {"precondition_frequency": 0}, "whole number, 1 or more"),
         ("schedule_free", {"version": 1}, "version is 1, but must be one of v1, v2"),
         ("schedule_free", {"restarts": "false"}, "must be true or false"),
         ("schedule_free", {"one_minus_beta1": 1}, "one_minus_beta1 is 1"),
@@ -204,7 +202,13 @@ def test_pytorch_leaves_a_tensor_without_a_gradient_alone(algorithm):
 
 @pytest.mark.parametrize(
     ("algorithm", "point"),
-    [("nadamw", None), ("schedule_free", None), ("shampoo", {"precondition_frequency": 2})],
+    [
+        ("nadamw", None),
+        ("schedule_free", None),
+        ("shampoo", {"precondition_frequency": 2}),
+        ("soap", {"precondition_frequency": 2}),
+        ("ademamix", None),
+    ],
 )
 def test_jax_compiles_once_and_donates(algorithm, point, caplog):
     import jax

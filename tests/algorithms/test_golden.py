@@ -5,6 +5,7 @@ import pytest
 from tests.algorithms.driver import FRAMEWORKS, Golden, assert_close, stacked
 
 CASES = (
+    "muon_jax",
     "nadamw_jax",
     "nadamw_pytorch",
     "schedule_free_v1",
@@ -22,6 +23,8 @@ CASES = (
 @pytest.mark.parametrize("case", CASES)
 def test_matches_the_reference_at_every_step(case, framework):
     golden = Golden(case)
+    if (golden.algorithm, framework) == ("muon", "pytorch"):
+        golden.as_pytorch_matrices()
     run = golden.start(framework)
     run.workload.points = []
     assert_close(run.follow(golden["grads"]), golden["params"], golden.atol)
