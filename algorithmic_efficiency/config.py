@@ -5,6 +5,7 @@ from pathlib import Path
 
 EVAL_SPLITS = ("train", "validation", "test")
 DEVICES = ("auto", "cpu", "cuda", "mps")
+JAX_LAYOUTS = ("auto", "jit", "pmap")
 MAX_TRIALS = 10_000
 
 
@@ -40,6 +41,7 @@ class RunConfig:
     workload_options: tuple[str, ...]
 
     device: str
+    jax_layout: str
     # None leaves the choice to the workload.
     torch_compile: bool | None
     set_pytorch_max_split_size: bool

@@ -1,10 +1,20 @@
 """AlgoPerf's quasirandom points: a scrambled, shifted Halton sequence."""
 
+from typing import Any
+
 import numpy as np
 
 _PRIMES = [n for n in range(2, 992) if all(n % divisor for divisor in range(2, int(n**0.5) + 1))]
 _FIRST_INDEX = 101
 MAX_DIMENSIONS = len(_PRIMES)
+
+
+def generate_search(search_space: Any, num_trials: int) -> list[Any]:
+    """The official entry point: the hyperparameters that a run's trials get, in their order."""
+    # Here, because tuning imports this module.
+    from algorithmic_efficiency import tuning
+
+    return list(map(tuning.as_hyperparameters, tuning.points_of(search_space, num_trials)))
 
 
 def coordinates(dimensions: int, count: int) -> list[tuple[float, ...]]:

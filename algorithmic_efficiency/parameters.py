@@ -1,5 +1,8 @@
 """A parameter's type, from its name, by AlgoPerf's rules for each framework."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from algorithmic_efficiency.spec import ParameterType as Type
 
 _FLAX_PROJECTIONS = {
@@ -22,6 +25,16 @@ _PYTORCH_ATTENTION = {
     "out": Type.ATTENTION_OUT,
     "scale": Type.WEIGHT,
 }
+
+
+def flax_types(shapes: Mapping[str, Any], parents: str = "") -> dict[str, Any]:
+    """The keys are those of the parameters, so that the two trees can be mapped over together."""
+    return {
+        name: flax_types(child, f"{parents}/{name.lower()}")
+        if isinstance(child, Mapping)
+        else flax_type(parents, name.lower())
+        for name, child in shapes.items()
+    }
 
 
 def flax_type(parents: str, leaf: str) -> Type:

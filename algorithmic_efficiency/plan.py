@@ -18,6 +18,8 @@ class Plan:
     backend: Backend
     pipeline: Pipeline
     workload_class: type[BaseWorkload]
+    # None under PyTorch.
+    jax_layout: str | None
     submission: Submission
     batch_size: int
     eval_batch_size: int
@@ -36,6 +38,7 @@ class Plan:
             "the framework": config.framework,
             "the submission's source hash": self.submission.source_hash,
             "the data's content hash": self.pipeline.prepared.content_hash[:16],
+            "the JAX layout": self.jax_layout,
             "the ruleset": config.tuning_ruleset,
             "the benchmark version": self.conditions.version.name,
             "the validation target": goal.validation_target,
@@ -65,6 +68,7 @@ class Plan:
             "official": self.unofficial_reason is None,
             "unofficial_reason": self.unofficial_reason,
             "framework": self.config.framework,
+            "jax_layout": self.jax_layout,
             "device": self.backend.device_type,
             "world_size": self.backend.topology.world_size,
             "device_count": self.backend.device_count,

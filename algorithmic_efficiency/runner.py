@@ -13,7 +13,7 @@ from typing import Any
 
 from algorithmic_efficiency import conditions, display, registry, rng, submission, topology, tuning
 from algorithmic_efficiency.backend import Backend
-from algorithmic_efficiency.compat import current
+from algorithmic_efficiency.compat import current, layout
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.errors import InputError, require_extra
@@ -75,7 +75,8 @@ def _make_plan(
     data_dir = Path(config.data_dir).expanduser()
     prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), data_dir)
 
-    backend = current.backend = start_backend()
+    backend = start_backend()
+    current.enter(config.framework, backend)
     if config.append_timestamp:
         stamp = backend.gather(time.strftime("-%Y-%m-%d-%H-%M-%S"))[0]
         config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)
@@ -84,12 +85,20 @@ def _make_plan(
         backend.divide_into_stages(stages)
     _speak(backend.reports)
     chosen_eval_batch_size = config.eval_batch_size or functions.eval_batch_size(spec)
+    jax_layout = layout.choose(config.framework, config.jax_layout, functions.jax_layout)
+    pipeline, workload_class = layout.adapt(
+        jax_layout,
+        backend,
+        registry.workload_module(spec, "data").Pipeline(spec, prepared),
+        registry.workload_module(spec, f"{config.framework}_model").Workload,
+    )
     plan = Plan(
         config=config,
         conditions=rules,
         backend=backend,
-        pipeline=registry.workload_module(spec, "data").Pipeline(spec, prepared),
-        workload_class=registry.workload_module(spec, f"{config.framework}_model").Workload,
+        pipeline=pipeline,
+        workload_class=workload_class,
+        jax_layout=jax_layout,
         submission=functions,
         batch_size=functions.batch_size(spec),
         eval_batch_size=chosen_eval_batch_size or spec.eval_batch_size,

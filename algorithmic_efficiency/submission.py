@@ -1,20 +1,15 @@
 """Finding a submission, importing it, and checking it before any training."""
 
-import ast
 import dataclasses
 import hashlib
-import importlib
-import importlib.machinery
-import importlib.util
 import inspect
 import operator
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency import registry
-from algorithmic_efficiency.compat import aliases
+from algorithmic_efficiency.compat import imports, layout, sources
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
@@ -45,6 +40,8 @@ class Submission:
     path: Path
     # Of the files of its own that the submission imports.
     source_hash: str
+    # "jit" or "pmap", going by its source.
+    jax_layout: str
     takes_train_state: bool
     get_batch_size: Callable[..., Any]
     init_optimizer_state: Callable[..., Any]
@@ -115,12 +112,7 @@ def locate(text: str, framework: str) -> tuple[Path, Path | None]:
 
 
 def _check_framework(path: Path, framework: str) -> None:
-    imported: set[str] = set()
-    for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
-        if isinstance(node, ast.Import):
-            imported.update(alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            imported.add(node.module.partition(".")[0])
+    imported = {module.partition(".")[0] for module in sources.read(path).imports}
     written_for = [name for name, module in registry.FRAMEWORKS.items() if module in imported]
     if written_for and framework not in written_for:
         raise InputError(
@@ -130,22 +122,9 @@ def _check_framework(path: Path, framework: str) -> None:
 
 
 def load(path: Path) -> Submission:
-    aliases.install()
-    folder = path.resolve().parent
-    for name in [name for name in sys.modules if name.partition(".")[0] == PACKAGE]:
-        del sys.modules[name]
-    package = importlib.machinery.ModuleSpec(PACKAGE, None, is_package=True)
-    package.submodule_search_locations = [str(folder)]
-    sys.modules[PACKAGE] = importlib.util.module_from_spec(package)
-    # Last, so that a file of the submission's cannot take the place of a library.
-    sys.path.extend(place for place in (str(folder), str(Path.cwd())) if place not in sys.path)
-
-    already_imported = set(sys.modules)
-    name = f"{PACKAGE}.{path.stem.replace('.', '_')}"
-    module_spec = importlib.util.spec_from_file_location(name, path.resolve())
-    assert module_spec is not None and module_spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(module_spec)
-    module_spec.loader.exec_module(module)
+    file = path.resolve()
+    importer = imports.Importer(file.parent, PACKAGE)
+    module = importer.load(file.name)
 
     functions: dict[str, Any] = {name: getattr(module, name, None) for name in _PARAMETERS}
     missing = [name for name in _PARAMETERS if name not in _OPTIONAL and functions[name] is None]
@@ -158,9 +137,12 @@ def load(path: Path) -> Submission:
     for name, function in functions.items():
         if function is not None:
             _check_signature(path, name, function, takes_train_state and name == "update_params")
+    own = importer.own_sources()
+    main_files = {file, _file_of(functions["update_params"]) or file}
     return Submission(
         path=path,
-        source_hash=_hash_sources(folder, set(sys.modules) - already_imported),
+        source_hash=_hash_sources(own),
+        jax_layout=layout.detect([*map(sources.read, main_files)], own),
         takes_train_state=takes_train_state,
         **functions,
     )
@@ -183,13 +165,13 @@ def _check_signature(path: Path, name: str, function: Any, with_train_state: boo
         ) from None
 
 
-def _hash_sources(folder: Path, modules: set[str]) -> str:
+def _file_of(function: Any) -> Path | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Path(code.co_filename) if code and Path(code.co_filename).is_file() else None
+
+
+def _hash_sources(own: list[sources.Source]) -> str:
     digest = hashlib.sha256()
-    for name in sorted(modules):
-        file = getattr(getattr(sys.modules[name], "__spec__", None), "origin", None) or ""
-        # The folder may hold a whole environment, whose libraries are not the submission.
-        if file.endswith(".py") and Path(file).is_relative_to(folder):
-            parts = Path(file).relative_to(folder).parts
-            if not {"site-packages", "algorithmic_efficiency"}.intersection(parts):
-                digest.update(Path(file).read_bytes())
+    for source in own:
+        digest.update(source.path.read_bytes())
     return digest.hexdigest()[:16]

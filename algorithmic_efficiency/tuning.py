@@ -24,19 +24,23 @@ _log = logging.getLogger(__name__)
 def read_points(path: Path, count: int) -> list[Point]:
     """The points of the first `count` trials; fewer if the file is a shorter list."""
     try:
-        space = _read(path)
-        if isinstance(space, list) and space:
-            return _listed_points(space, count)
-        if isinstance(space, dict) and space:
-            return _drawn_points(space, count)
-        raise ValueError(
-            'expected a list of points, as in [{"learning_rate": 0.001}], or an object that '
-            f"gives each name as {_FORMS}"
-        )
+        return points_of(_read(path), count)
     except OSError as error:
         raise InputError(f"Cannot read the search space {path}: {error.strerror}.") from None
     except (ValueError, OverflowError) as error:
         raise InputError(f"Search space {path}: {error}.") from None
+
+
+def points_of(space: Any, count: int) -> list[Point]:
+    """The same for a file's parsed content. A fault in it is a ValueError."""
+    if isinstance(space, list) and space:
+        return _listed_points(space, count)
+    if isinstance(space, dict) and space:
+        return _drawn_points(space, count)
+    raise ValueError(
+        'expected a list of points, as in [{"learning_rate": 0.001}], or an object that '
+        f"gives each name as {_FORMS}"
+    )
 
 
 def as_hyperparameters(point: Point | None) -> spec.Hyperparameters:

@@ -13,7 +13,7 @@ import math
 from absl import flags
 
 from algorithmic_efficiency import registry, rules
-from algorithmic_efficiency.config import DEVICES, EVAL_SPLITS, MAX_TRIALS, RunConfig
+from algorithmic_efficiency.config import DEVICES, EVAL_SPLITS, JAX_LAYOUTS, MAX_TRIALS, RunConfig
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.interrupts import Interrupted
 
@@ -66,6 +66,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
 
     choice("device", "auto", DEVICES, "auto takes a GPU if there is one.")
+    choice("jax_layout", "auto", JAX_LAYOUTS, "pmap adds a device axis. auto reads the source.")
     switch("torch_compile", None, "Compile the model. Default: as the workload prefers.")
     switch("set_pytorch_max_split_size", False, "Stop CUDA splitting blocks over 256 MB.")
     index("pytorch_eval_num_workers", 0, "Threads that make evaluation batches.", upper_bound=256)

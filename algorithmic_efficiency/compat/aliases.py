@@ -9,11 +9,13 @@ import types
 from typing import Any
 
 
-class Alias(importlib.abc.Loader):
+class _Alias(importlib.abc.Loader):
     def __init__(self, target: str) -> None:
         self._target = target
 
     def exec_module(self, module: types.ModuleType) -> None:
+        # A circular import gets this stand-in, and may keep it.
+        vars(module)["__getattr__"] = lambda name: getattr(sys.modules.get(self._target), name)
         # An import returns whatever is in sys.modules once the module has run.
         sys.modules[module.__name__] = importlib.import_module(self._target)
 
@@ -22,7 +24,7 @@ def alias(name: str, target: str) -> importlib.machinery.ModuleSpec | None:
     """None if there is no such target."""
     if target not in sys.modules and importlib.util.find_spec(target) is None:
         return None
-    return importlib.machinery.ModuleSpec(name, Alias(target))
+    return importlib.machinery.ModuleSpec(name, _Alias(target))
 
 
 class _AlgoPerfFinder(importlib.abc.MetaPathFinder):

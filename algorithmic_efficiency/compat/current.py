@@ -1,6 +1,18 @@
 """The run that this process belongs to, for the official functions that take no such argument."""
 
+import os
+
 from algorithmic_efficiency.backend import Backend
 
-# The runner sets this before it imports the submission. None outside a run.
+# Both are None outside a run.
+framework: str | None = None
 backend: Backend | None = None
+
+
+def enter(run_framework: str, run_backend: Backend) -> None:
+    """Call this before importing the submission, which may ask about the run at once."""
+    global framework, backend
+    framework, backend = run_framework, run_backend
+    if framework == "pytorch":
+        # Some take their schedule from optax, and JAX would claim most of every GPU's memory.
+        os.environ["JAX_PLATFORMS"] = "cpu"

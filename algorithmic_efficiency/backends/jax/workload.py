@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -35,7 +35,7 @@ class JaxWorkload(BaseWorkload):
         variables = init(rng)
         params = variables.pop("params")
         shapes = jax.tree.map(lambda leaf: spec.ShapeTuple(leaf.shape), params)
-        self._shapes_and_types = shapes, _types(shapes, "")
+        self._shapes_and_types = shapes, parameters.flax_types(shapes)
         return params, variables or None
 
     def place(self, batch: Batch) -> Batch:
@@ -78,16 +78,6 @@ class JaxWorkload(BaseWorkload):
         if self.loss_type == spec.LossType.SIGMOID_CROSS_ENTROPY:
             return nn.sigmoid(logits_batch)
         return nn.softmax(logits_batch)
-
-
-def _types(shapes: Mapping[str, Any], parents: str) -> dict[str, Any]:
-    """The keys are those of the parameters, so that the two trees can be mapped over together."""
-    return {
-        name: _types(child, f"{parents}/{name.lower()}")
-        if isinstance(child, Mapping)
-        else parameters.flax_type(parents, name.lower())
-        for name, child in shapes.items()
-    }
 
 
 def masked_loss(losses: jax.Array, mask: jax.Array | None) -> dict[str, jax.Array]:

@@ -1,0 +1,102 @@
+"""The `pmap` layout: parameters, model state and training batches have a leading device axis.
+
+Evaluation takes the axis off again, so that its code and its numbers are those of the other layout.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from algorithmic_efficiency import nesting, spec
+from algorithmic_efficiency.backends.jax import sharding
+from algorithmic_efficiency.data.pipeline import Batch, Pipeline
+from algorithmic_efficiency.metrics import Metrics
+from algorithmic_efficiency.workload import BaseWorkload
+
+_log = logging.getLogger(__name__)
+
+
+class StackingPipeline(Pipeline):
+    """Stacks shards instead of joining them, so indices into a shard stay local to it."""
+
+    def __init__(self, plain: Pipeline) -> None:
+        super().__init__(plain.spec, plain.prepared)
+        self.plain = plain
+
+    def size(self, split: str) -> int:
+        return self.plain.size(split)
+
+    def fit(self, split: str, indices: np.ndarray, shard_size: int) -> int:
+        return self.plain.fit(split, indices, shard_size)
+
+    def assemble(self, split: str, indices: np.ndarray, shard_size: int) -> Batch:
+        shard = self.plain.assemble(split, indices, shard_size)
+        return nesting.map_leaves(lambda array, _: array[np.newaxis], shard)
+
+    def join(self, shards: Sequence[Batch]) -> Batch:
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *shards)
+
+    def metrics(self, split: str) -> Metrics:
+        return self.plain.metrics(split)
+
+
+def with_device_axis(workload_class: type[BaseWorkload]) -> type[BaseWorkload]:
+    return type(workload_class.__name__, (_DeviceAxis, workload_class), {})
+
+
+class _DeviceAxis:
+    """Goes before a JAX workload among the bases of a class."""
+
+    param_shapes: Any
+
+    def __init__(self, pipeline: StackingPipeline, *others: Any) -> None:
+        self._plain: Any = super()
+        self._plain.__init__(pipeline.plain, *others)
+        self._one_model = jax.jit(_one_model, out_shardings=sharding.replicated())
+        self._copies_have_differed = False
+
+    def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
+        # Through the host, so that every leaf gets buffers of its own, to be donated.
+        def stack(leaf: jax.Array) -> jax.Array:
+            copies = np.stack([np.asarray(leaf)] * jax.device_count())
+            return jax.device_put(copies, sharding.along_batch())
+
+        return jax.tree.map(stack, self._plain._init_model(rng))
+
+    def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
+        leaves = jax.tree.leaves(params)
+        for leaf, natural in zip(leaves, jax.tree.leaves(self.param_shapes), strict=True):
+            if leaf.shape != (expected := (jax.device_count(), *natural.shape_tuple)):
+                raise ValueError(
+                    f"The submission returned a parameter of shape {leaf.shape}, and the pmap "
+                    f"layout needs {expected}. Keep the leading device axis."
+                )
+        if jax.device_count() > 1 and not self._copies_have_differed and not _copies_agree(leaves):
+            self._copies_have_differed = True
+            _log.warning(
+                "The devices hold different weights, and the first one's are evaluated. "
+                "Does the submission sum its gradients with jax.lax.psum?"
+            )
+        self._plain.check_can_evaluate(params)
+
+    def eval_outputs(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Batch
+    ) -> Any:
+        return self._plain.eval_outputs(*self._one_model(params, model_state), batch)
+
+
+def _one_model(params: Any, model_state: Any) -> tuple[Any, Any]:
+    """The first device's weights, and batch statistics that are averaged over all devices."""
+
+    def average(leaf: jax.Array) -> jax.Array:
+        return leaf.mean(axis=0) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf[0]
+
+    return jax.tree.map(lambda leaf: leaf[0], params), jax.tree.map(average, model_state)
+
+
+def _copies_agree(leaves: Sequence[jax.Array]) -> bool:
+    return all(np.allclose(host, host[0], equal_nan=True) for host in map(np.asarray, leaves))
