@@ -72,6 +72,9 @@ class Watchdog:
         """Waits until every rank has finished well."""
         _send(self._socket, "finished")
         self._thread.join()
+        if self._hub is not None:
+            # Or rank 0 could exit before the others have heard, and they would take it for dead.
+            self._hub.join()
         self._socket.close()
 
     def _watch(self) -> None:
