@@ -83,6 +83,8 @@ def _apply_options(
             raise unknown_name(f"option of {spec.name}", name, current)
         if isinstance(current[name], str):
             changes[name] = text
+        elif type(current[name]) in (bool, float):
+            raise InputError(f"{name} cannot be set by --workload_options. Add a variant for it.")
         elif text.isdecimal() and len(text) < 10 and int(text) > 0:
             changes[name] = int(text)
         else:

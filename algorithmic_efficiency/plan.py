@@ -35,6 +35,7 @@ class Plan:
         config, goal = self.config, self.conditions.goal
         return {
             "the workload": config.workload,
+            "the workload's source hash": self.conditions.spec.source_hash,
             "the framework": config.framework,
             "the submission's source hash": self.submission.source_hash,
             "the data's content hash": self.pipeline.prepared.content_hash[:16],

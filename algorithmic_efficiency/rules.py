@@ -9,9 +9,13 @@ from algorithmic_efficiency.errors import unknown_name
 RULESETS = ("external", "self")
 EXTERNAL_TRIALS_PER_STUDY = 5
 
+# A metric's direction follows from the last word of its name, so that a log is enough to tell it.
+FALLING = ("loss", "error", "wer", "ppl")
+RISING = ("accuracy", "precision", "score", "ssim", "bleu")
+
 
 def higher_is_better(metric: str) -> bool:
-    return metric not in ("loss", "wer", "ppl")
+    return metric.rpartition("_")[2] not in FALLING
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

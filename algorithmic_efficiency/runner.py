@@ -67,6 +67,8 @@ def _make_plan(
 ) -> tuple[Plan, Points]:
     # The checks that need no framework come first, so that a typing mistake costs no wait.
     rules = conditions.resolve(config, registry.workload(config.workload))
+    # From here on, a workload that was given by its path goes by its name.
+    config = dataclasses.replace(config, workload=rules.spec.name)
     source, bundled_space = submission.locate(config.submission_path, config.framework)
     points = _choose_points(config, bundled_space)
     if is_alone and not config.append_timestamp:

@@ -33,3 +33,5 @@ class WorkloadSpec:
     compile_by_default: bool = False
     # Only for a workload that no benchmark version has.
     custom_goal: Goal | None = None
+    # Of the Python files of a folder that was named by its path. The registry sets this.
+    source_hash: str | None = None

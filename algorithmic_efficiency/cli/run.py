@@ -32,7 +32,7 @@ def define_flags(values: flags.FlagValues) -> None:
     words = functools.partial(flags.DEFINE_list, flag_values=values)
 
     text("submission_path", None, "Required. A .py file, a folder, or a bundled algorithm's name.")
-    text("workload", None, "Required. One of those that `algoeff list` shows.")
+    text("workload", None, "Required. A name from `algoeff list`, or a folder of your own.")
     choice("framework", None, list(registry.FRAMEWORKS), "Required.")
     text("experiment_dir", None, "Required. The folder for all experiments.")
     text("experiment_name", None, "Required. This experiment's folder, inside experiment_dir.")

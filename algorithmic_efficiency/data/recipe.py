@@ -1,11 +1,12 @@
 """What a workload's prepare.py declares: `RECIPES`, a dict from dataset name to a recipe."""
 
 import dataclasses
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency.data.writer import Writer
+from algorithmic_efficiency.data.writer import Writer, writing
 
 # Flags of `algoeff data prepare` that only some datasets take, where the user gave them.
 Options = Mapping[str, Any]
@@ -20,6 +21,16 @@ class Bundled:
     content_hash: str
     # The distribution, and a version of it that gives that hash.
     package: str
+
+
+def generated(make: Callable[[Writer], None]) -> Bundled:
+    """For small data of a user's own, with no hash to keep up to date by hand.
+
+    `make` runs at every launch, so the data is never stale. It must give the same arrays each time.
+    """
+    with tempfile.TemporaryDirectory() as scratch, writing(Path(scratch, "data"), "", {}) as output:
+        make(output)
+        return Bundled(make=make, content_hash=output.content_hash, package="seeded generators")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,36 +3,19 @@
 import numpy as np
 
 from algorithmic_efficiency import metrics
-from algorithmic_efficiency.data import pipeline
-from algorithmic_efficiency.data.store import SPLITS, Prepared
-from algorithmic_efficiency.workload_spec import WorkloadSpec
+from algorithmic_efficiency.data.arrays import ArrayPipeline
 
-from . import CLASSES, MEAN, SIDE, STDDEV
+from . import CLASSES, MEAN, STDDEV
 
 
-class Pipeline(pipeline.Pipeline):
+class Pipeline(ArrayPipeline):
+    inputs_array, targets_array = "images", "labels"
     num_outputs = CLASSES
 
-    def __init__(self, spec: WorkloadSpec, prepared: Prepared) -> None:
-        super().__init__(spec, prepared)
-        self._images = {split: prepared.array(f"{split}/images") for split in SPLITS}
-        self._labels = {split: prepared.array(f"{split}/labels") for split in SPLITS}
-
-    def size(self, split: str) -> int:
-        return len(self._labels[split])
-
-    def assemble(self, split: str, indices: np.ndarray, shard_size: int) -> pipeline.Batch:
-        count = len(indices)
-        inputs = np.zeros((shard_size, SIDE, SIDE, 1), np.float32)
-        real = inputs[:count, :, :, 0]
-        real[:] = self._images[split][indices]
+    def preprocess(self, inputs: np.ndarray) -> np.ndarray:
         # The benchmark applies statistics of pixels in [0, 1] to pixels in [0, 255]. Its target
         # and budget were set that way.
-        real -= MEAN
-        real /= STDDEV
-        targets = np.zeros(shard_size, np.int64)
-        targets[:count] = self._labels[split][indices]
-        return {"inputs": inputs, "targets": targets, "weights": np.arange(shard_size) < count}
+        return (inputs[..., np.newaxis].astype(np.float32) - MEAN) / STDDEV
 
     def metrics(self, split: str) -> metrics.Metrics:
         return metrics.Classification()

@@ -1,9 +1,9 @@
-"""The MLP and its loss in Flax."""
+"""The MLP in Flax."""
 
 import flax.linen as nn
 import jax
 
-from algorithmic_efficiency.backends.jax.workload import JaxWorkload, masked_loss
+from algorithmic_efficiency.backends.jax.workload import JaxClassifier
 
 from . import CLASSES
 
@@ -17,20 +17,8 @@ class Mlp(nn.Module):
         return nn.Dense(CLASSES)(hidden)
 
 
-class Workload(JaxWorkload):
+class Workload(JaxClassifier):
+    output_layer = "Dense_1"
+
     def build_model(self) -> nn.Module:
         return Mlp(self.model_config.width)
-
-    def is_output_params(self, param_key: str) -> bool:
-        return param_key == "Dense_1"
-
-    def loss_fn(
-        self,
-        label_batch: jax.Array,
-        logits_batch: jax.Array,
-        mask_batch: jax.Array | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, jax.Array]:
-        labels = (1 - label_smoothing) * nn.one_hot(label_batch, CLASSES)
-        labels += label_smoothing / CLASSES
-        return masked_loss(-(labels * nn.log_softmax(logits_batch)).sum(axis=-1), mask_batch)

@@ -1,13 +1,12 @@
-"""The MLP and its loss in PyTorch."""
+"""The MLP in PyTorch."""
 
 import collections
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from algorithmic_efficiency.backends.pytorch import layers
-from algorithmic_efficiency.backends.pytorch.workload import PyTorchWorkload, masked_loss
+from algorithmic_efficiency.backends.pytorch.workload import PyTorchClassifier
 from algorithmic_efficiency.data.pipeline import Batch
 
 from . import CLASSES, SIDE
@@ -28,7 +27,7 @@ class Mlp(nn.Module):
         return self.net(images.flatten(1))
 
 
-class Workload(PyTorchWorkload):
+class Workload(PyTorchClassifier):
     output_layer = "net.layer2"
 
     def build_model(self) -> nn.Module:
@@ -36,15 +35,3 @@ class Workload(PyTorchWorkload):
 
     def place(self, batch: Batch) -> Batch:
         return super().place({**batch, "inputs": batch["inputs"].reshape(-1, 1, SIDE, SIDE)})
-
-    def loss_fn(
-        self,
-        label_batch: torch.Tensor,
-        logits_batch: torch.Tensor,
-        mask_batch: torch.Tensor | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, torch.Tensor]:
-        losses = functional.cross_entropy(
-            logits_batch, label_batch, reduction="none", label_smoothing=label_smoothing
-        )
-        return masked_loss(losses, mask_batch)

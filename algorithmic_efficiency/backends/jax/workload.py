@@ -17,9 +17,15 @@ from algorithmic_efficiency.workload import BaseWorkload
 
 
 class JaxWorkload(BaseWorkload):
+    # The name of the last layer.
+    output_layer: str
+
     @abc.abstractmethod
     def build_model(self) -> nn.Module:
-        """A module that is called with a batch's `inputs` and the dropout rate."""
+        """A module that is called with a batch's `inputs` and the dropout rate.
+
+        One with batch norm also takes `use_running_average`, and has a default for it.
+        """
 
     @functools.cached_property
     def _model(self) -> nn.Module:
@@ -53,13 +59,21 @@ class JaxWorkload(BaseWorkload):
         *,
         use_running_average_bn: bool | None = None,
     ) -> tuple[spec.Tensor, spec.ModelAuxiliaryState]:
-        logits = self._model.apply(
-            {"params": params},
+        apply = functools.partial(
+            self._model.apply,
+            {"params": params, **(model_state or {})},
             augmented_and_preprocessed_input_batch["inputs"],
             self._dropout_rate(mode, dropout_rate),
             rngs=None if rng is None else {"dropout": jnp.asarray(rng)},
         )
-        return logits, model_state
+        if not model_state:
+            return apply(), model_state
+        if use_running_average_bn is None:
+            use_running_average_bn = not update_batch_norm
+        if use_running_average_bn or mode != spec.ForwardPassMode.TRAIN:
+            return apply(use_running_average=True), model_state
+        logits, updated = apply(use_running_average=False, mutable=list(model_state))
+        return logits, updated if update_batch_norm else model_state
 
     @functools.cached_property
     def _forward(self) -> Callable[..., Any]:
@@ -74,10 +88,29 @@ class JaxWorkload(BaseWorkload):
     ) -> Any:
         return self._forward(params, model_state, batch)
 
+    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
+        return param_key == self.output_layer
+
     def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
         if self.loss_type == spec.LossType.SIGMOID_CROSS_ENTROPY:
             return nn.sigmoid(logits_batch)
         return nn.softmax(logits_batch)
+
+
+class JaxClassifier(JaxWorkload):
+    """With the softmax cross-entropy of class ids."""
+
+    def loss_fn(
+        self,
+        label_batch: jax.Array,
+        logits_batch: jax.Array,
+        mask_batch: jax.Array | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, jax.Array]:
+        classes = logits_batch.shape[-1]
+        labels = (1 - label_smoothing) * nn.one_hot(label_batch, classes)
+        labels += label_smoothing / classes
+        return masked_loss(-(labels * nn.log_softmax(logits_batch)).sum(axis=-1), mask_batch)
 
 
 def masked_loss(losses: jax.Array, mask: jax.Array | None) -> dict[str, jax.Array]:

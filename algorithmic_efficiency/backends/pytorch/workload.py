@@ -37,6 +37,7 @@ class PyTorchWorkload(BaseWorkload):
         torch.manual_seed(int(rng[0]))
         # Made on the CPU, so that a seed gives the same weights on every device.
         model: Any = self.build_model().to(self.backend.device)
+        self._has_batch_norm = bool(_batch_norms(model))
         named = dict(model.named_parameters())
         self._shapes_and_types = (
             {name: spec.ShapeTuple(parameter.shape) for name, parameter in named.items()},
@@ -80,6 +81,9 @@ class PyTorchWorkload(BaseWorkload):
         training = mode == spec.ForwardPassMode.TRAIN
         if params.training != training:
             params.train(training)
+        if self._has_batch_norm:
+            for layer in _batch_norms(params):
+                layer.track_running_stats = update_batch_norm
         with torch.set_grad_enabled(training and torch.is_grad_enabled()):
             inputs = augmented_and_preprocessed_input_batch["inputs"]
             return params(inputs, self._dropout_rate(mode, dropout_rate)), None
@@ -106,6 +110,26 @@ class PyTorchWorkload(BaseWorkload):
         if self.loss_type == spec.LossType.SIGMOID_CROSS_ENTROPY:
             return logits_batch.sigmoid()
         return logits_batch.softmax(dim=-1)
+
+
+def _batch_norms(model: nn.Module) -> list[Any]:
+    return [layer for layer in model.modules() if getattr(layer, "running_mean", None) is not None]
+
+
+class PyTorchClassifier(PyTorchWorkload):
+    """With the softmax cross-entropy of class ids."""
+
+    def loss_fn(
+        self,
+        label_batch: torch.Tensor,
+        logits_batch: torch.Tensor,
+        mask_batch: torch.Tensor | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, torch.Tensor]:
+        losses = nn.functional.cross_entropy(
+            logits_batch, label_batch, reduction="none", label_smoothing=label_smoothing
+        )
+        return masked_loss(losses, mask_batch)
 
 
 def masked_loss(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, torch.Tensor]:
