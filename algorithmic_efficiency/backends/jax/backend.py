@@ -1,6 +1,8 @@
 """JAX behind the seam: any number of devices for each process, under one mesh."""
 
+import collections
 import contextlib
+import os
 import pickle
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,6 +48,11 @@ class JaxBackend(Backend):
                 "Install its plug-in for that device, or choose auto or cpu."
             )
         self.device_count = jax.device_count()
+        if len(set(collections.Counter(d.process_index for d in jax.devices()).values())) > 1:
+            raise InputError(
+                f"The {topology.world_size} processes have unequal shares of the "
+                f"{self.device_count} devices. Start the same number of processes on each node."
+            )
         # The mesh lists devices process by process.
         first = jax.devices().index(jax.local_devices()[0])
         self.sharding = Sharding(self.device_count, range(first, first + jax.local_device_count()))
@@ -136,12 +143,15 @@ def _join_processes(topology: Topology) -> None:
     # torchrun's agent already listens on the port itself.
     address = f"{topology.host}:{topology.port + 1}"
     is_loopback = topology.host in ("localhost", "127.0.0.1")
+    # That service would take SIGTERM for itself.
+    jax.config.update("jax_enable_preemption_service", False)
+    # A process takes all the GPUs that it sees, unless others on its node see them too.
+    shares_gpus = topology.local_world_size > 1 and "SLURM_GPUS_PER_TASK" not in os.environ
     jax.distributed.initialize(
         coordinator_address=address,
         coordinator_bind_address=address if is_loopback else None,
         num_processes=topology.world_size,
         process_id=topology.rank,
-        # A process that has its node to itself takes all of its GPUs.
-        local_device_ids=[topology.local_rank] if topology.local_world_size > 1 else None,
+        local_device_ids=[topology.local_rank] if shares_gpus else None,
         cluster_detection_method="deactivate",
     )
