@@ -239,7 +239,7 @@ def test_official_flags_through_a_flagfile(tmp_path):
         *("--set_pytorch_max_split_size", "--pytorch_eval_num_workers=2", "--notorch_compile"),
         *("--imagenet_v2_data_dir=/v2", "--librispeech_tokenizer_vocab_path=/vocab"),
     ]
-    (tmp_path / "flags.txt").write_text("\n".join(flags))
+    (tmp_path / "flags.txt").write_text("\r\n".join(["# As Notepad saves it", *flags]), "utf-8-sig")
     algoeff("run", "--flagfile", tmp_path / "flags.txt")
     (experiment,) = tmp_path.glob("test-*")
     assert re.fullmatch(r"test-\d{4}(-\d\d){5}", experiment.name)

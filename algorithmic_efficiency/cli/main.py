@@ -7,6 +7,7 @@ is its help. It imports what is heavy inside `main`, so that --help stays quick.
 import importlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -23,6 +24,7 @@ COMMANDS = {
     "data prepare": ("data_prepare", "Download or convert a workload's data."),
     "data verify": ("data_verify", "Check prepared data against its manifest."),
     "new": ("new", "Write a submission to start from."),
+    "check": ("check", "Try a submission, and say what would go wrong in a long run."),
     "list": ("listing", "List the workloads and the bundled algorithms."),
 }
 _HELP_FLAGS = frozenset({"-h", "-help", "--help", "--helpshort", "--helpfull"})
@@ -72,8 +74,13 @@ def _run(command: str, module: ModuleType, arguments: list[str]) -> int:
         return 0
     see_help = f"See `algoeff {command} --help`."
     try:
-        leftover = values([command, *arguments])[1:]
-    except (flags.Error, UnicodeDecodeError) as error:
+        # Windows editors start a flagfile with a byte-order mark, even before a comment.
+        words = values.read_flags_from_files(arguments)
+        words = [w.lstrip("\ufeff") for w in words if not re.fullmatch("\ufeff(#.*)?", w)]
+        leftover = values([command, *words])[1:]
+    except UnicodeDecodeError:
+        raise InputError("The --flagfile is not UTF-8 text. Save it as UTF-8.") from None
+    except flags.Error as error:
         raise InputError(f"{str(error).strip().rstrip('.')}\n{see_help}") from None
     if leftover:
         raise InputError(f"Unexpected argument {leftover[0]!r}: write --name=value. {see_help}")
