@@ -25,7 +25,7 @@ def judge(functions: Submission) -> Result:
         problems += _problems("get_eval_batch_size", ask, workloads, is_optional=True)
     if problems:
         return found(*problems)
-    return passed(f"All {len(workloads)} scored and held-out workloads have one that divides.")
+    return passed(f"It has a usable one for all {len(workloads)} scored and held-out workloads.")
 
 
 def _problems(

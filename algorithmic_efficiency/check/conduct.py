@@ -30,7 +30,8 @@ class Guard:
     def __init__(self, workload_class: type, report: Callable[[str], None]) -> None:
         """Made before the submission is imported, which may already change the classes."""
         self._report = report
-        self._members = {kind: dict(vars(kind)) for kind in workload_class.__mro__[:-1]}
+        classes = workload_class.__mro__[:-1]
+        self._members: dict[Any, dict[str, Any]] = {kind: dict(vars(kind)) for kind in classes}
         sys.addaudithook(self._audit)
 
     def stand_in(self, workload: Any) -> Any:
@@ -57,15 +58,17 @@ class Guard:
 
         spec.Workload.register(StandIn)
         self._members[StandIn] = dict(vars(StandIn))
-        return StandIn()
+        stand_in = StandIn()
+        self._members[stand_in] = {}
+        return stand_in
 
     def compare(self) -> None:
-        """Reports what has changed in the classes."""
-        for kind, before in self._members.items():
-            now = vars(kind)
+        """Reports changes that no attribute hook sees, such as those to a class."""
+        for owner, before in self._members.items():
+            now = vars(owner)
             for name in sorted(now.keys() | before.keys()):
                 if now.get(name) is not before.get(name) and name not in _BOOKKEEPING:
-                    self._report(f"It changes {name} in the workload's class. {_KEEP}")
+                    self._report(f"It changes {name} of the workload. {_KEEP}")
 
     def _watch_data(self, pipeline: Any) -> None:
         def watched(read: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from typing import Any
 
 import numpy as np
 
@@ -65,9 +66,9 @@ def _rewind(whole: Launch, step: int) -> None:
     dataclasses.replace(finished, status="running", end_reason=None).write(folder)
 
 
-def _repeat(whole: Launch, name: str, last_step: int, **flags: object) -> Launch:
+def _repeat(whole: Launch, name: str, last_step: int, **flags: Any) -> Launch:
     job = whole.job
-    config = dataclasses.replace(job.config, max_global_steps=last_step, **flags)  # type: ignore[arg-type]
+    config = dataclasses.replace(job.config, max_global_steps=last_step, **flags)
     # Where the probe has cut the first run short, it does the same again.
     limit = whole.steps if whole.notes("cut_short") else last_step
     folder = job.folder.with_name(f"{job.folder.name}_{name}")

@@ -47,7 +47,7 @@ def _files(path: str, framework: str | None) -> dict[str, Path]:
     files, errors = {}, []
     for name in [framework] if framework else registry.FRAMEWORKS:
         try:
-            files[name] = submission.locate(path, name)[0]
+            files[name] = _locate(path, name)
         except InputError as error:
             errors.append(error)
         except (SyntaxError, ValueError):
@@ -65,6 +65,19 @@ def _files(path: str, framework: str | None) -> dict[str, Path]:
         own = {name: file for name, file in files.items() if file.name.startswith(name)}
         return own or files
     return files
+
+
+def _locate(path: str, framework: str) -> Path:
+    file = submission.locate(path, framework)[0]
+    # A file that uses define_submission need not import its framework itself.
+    names = _names(file)
+    defined_for = [f for f in _SIGNS if f"algorithmic_efficiency.submissions.{f}" in names]
+    if defined_for and framework not in defined_for:
+        raise InputError(
+            f"{file} is written for {defined_for[0]}, but --framework is {framework}. "
+            "Drop the flag, or name another file."
+        )
+    return file
 
 
 def _framework_of(file: Path) -> str:

@@ -137,7 +137,7 @@ def _compiling(launch: Launch) -> Result:
             return _UNFINISHED
         if launch.steps < TOO_MANY_COMPILATIONS:
             return not_checked(f"It ended the run after only {launch.steps} steps.")
-        return passed(f"It compiled in {count} of {launch.steps} steps.")
+        return passed(f"It compiled in {count or 'none'} of {launch.steps} steps.")
     if launch.job.config.framework == "jax":
         remedy = (
             "Call jax.jit once, not in each step, and pass what changes as an array, not as a "
