@@ -69,6 +69,8 @@ class Trial:
     def run(self, stop: StopRequest) -> None:
         """Keeps the summary up to date, however the trial ends."""
         summary, config = self._summary, self._plan.config
+        if config.save_checkpoints:
+            self._checkpoints.note_start(self._state(), submission.PACKAGE)
         if summary.launches:
             self._restore()
         launch = summary.launches

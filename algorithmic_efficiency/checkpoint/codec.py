@@ -8,25 +8,24 @@ A node is a JSON scalar, or an object with one of these keys:
   array    the digest of a framework array's bytes, with `facts` and its `memory` number
   numpy    the same for a NumPy array or scalar, with `dtype` and `shape`
   bytes    in hexadecimal
+  value    the type of one of values.py's, with its `arguments`
   enum     a member's name, with its `type`
-  items    [key, value] pairs, with the container's `type`
+  items    [key, value] pairs, with the container's `type`, and `new` if it took another's place
   kept     the name of something that is taken from the template
   ref      the `id` of an earlier node
 """
 
-import collections
 import copy
 import enum
 import hashlib
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from algorithmic_efficiency.backend import Backend
-from algorithmic_efficiency.checkpoint import containers
-from algorithmic_efficiency.data.streams import InputQueue
+from algorithmic_efficiency.checkpoint import containers, values
 
 _SCALARS = (type(None), bool, int, float, str)
 _NAMED = (type, types.FunctionType)
@@ -43,13 +42,23 @@ class UnrestorableError(Exception):
     """The saved state has something that neither the file nor the template can supply."""
 
 
+def _is_numpy(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OV"
+
+
+def is_data(value: Any, backend: Backend) -> bool:
+    """Whether the file alone holds all of it, and it has no parts."""
+    if type(value) in _SCALARS or isinstance(value, bytes):
+        return True
+    return backend.is_array(value) or _is_numpy(value) or values.describe(value) is not None
+
+
 class Encoder:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, replacements: Collection[int] = ()) -> None:
+        """`replacements` are the ids of containers to load over a copy of the template's."""
+        self._backend, self._replacements = backend, replacements
         # Digest -> bytes.
         self.blobs: dict[str, np.ndarray] = {}
-        # Where the state holds something that changes, but cannot be saved.
-        self.unsaved: list[str] = []
         # Holding the objects stops their ids from being used again.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._memories: dict[int, int] = {}
@@ -64,7 +73,7 @@ class Encoder:
             memory = self._memories.setdefault(self._backend.memory_id(value), len(self._memories))
             node = {"array": self._blob(content), "facts": facts, "memory": memory}
             return node | {"id": self._remember(value)}
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OV":
+        if _is_numpy(value):
             return {
                 "numpy": self._blob(np.frombuffer(value.tobytes(), np.uint8)),
                 "dtype": value.dtype.str,
@@ -73,23 +82,21 @@ class Encoder:
             }
         if isinstance(value, bytes):
             return {"bytes": value.hex()}
-        kind = containers.name_of(type(value))
+        if described := values.describe(value):
+            return {"value": described[0], "arguments": described[1]}
+        kind = containers.kind_of(value)
         if isinstance(value, enum.Enum):
             return {"enum": value.name, "type": kind}
         parts = containers.take_apart(value, self._backend)
         if parts is None:
-            if isinstance(value, Iterator | np.ndarray) and not isinstance(value, InputQueue):
-                self.unsaved.append(f"{path} ({type(value).__name__})")
-            is_named = isinstance(value, _NAMED)
-            return {"kept": containers.name_of(value) if is_named else kind, "named": is_named}
+            return {"kept": kind, "named": isinstance(value, _NAMED)}
 
         node = {"type": kind, "id": self._remember(value) if parts.in_place else None}
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            node["fields"] = list(value._fields)
-        if isinstance(value, collections.deque):
-            node["maxlen"] = value.maxlen
+        node |= containers.hints(value)
+        if id(value) in self._replacements:
+            node["new"] = True
         node["items"] = [
-            [self.encode(key, path), self.encode(child, _extend(path, key))]
+            [self.encode(key, path), self.encode(child, extend_path(path, key))]
             for key, child in parts.items
         ]
         return node
@@ -108,7 +115,7 @@ class Decoder:
     def __init__(
         self, backend: Backend, read_blob: Callable[[str], bytes], own_package: str
     ) -> None:
-        """Only classes of `own_package`, and dataclasses, are made where the template has none."""
+        """The classes of `own_package`, the submission, are made where the template has none."""
         self._backend, self._read_blob, self._own_package = backend, read_blob, own_package
         self._made: dict[int, Any] = {}
         self._filled: dict[int, Any] = {}
@@ -127,8 +134,14 @@ class Decoder:
             return self._made[node["id"]]
         if "bytes" in node:
             return bytes.fromhex(node["bytes"])
+        if "value" in node:
+            try:
+                return values.make(node["value"], node["arguments"])
+            except (ValueError, TypeError, KeyError, RuntimeError) as error:
+                raise UnrestorableError(f"{path} ({node['value']}: {error})") from error
         if "enum" in node:
-            kind = _type_like(node["type"], template) or containers.find(node["type"])
+            is_alike = containers.kind_of(template) == node["type"]
+            kind = type(template) if is_alike else containers.find(node["type"])
             if isinstance(kind, enum.EnumType):
                 return kind[node["enum"]]
             raise UnrestorableError(f"{path} ({node['type']})")
@@ -136,12 +149,11 @@ class Decoder:
 
     def _kept(self, node: dict[str, Any], template: Any, path: str) -> Any:
         name = node["kept"]
-        definition = template if node["named"] else type(template)
-        if isinstance(definition, _NAMED) and containers.name_of(definition) == name:
+        if containers.kind_of(template) == name and isinstance(template, _NAMED) == node["named"]:
             return template
         # A file must not get to choose a library's function for the submission to call.
-        if node["named"] and name.startswith(f"{self._own_package}.") and containers.find(name):
-            return containers.find(name)
+        if node["named"] and (own := containers.find_own(name, self._own_package)):
+            return own
         raise UnrestorableError(f"{path} ({name})")
 
     def _array(self, node: dict[str, Any], template: Any) -> Any:
@@ -165,11 +177,9 @@ class Decoder:
         return True
 
     def _container(self, node: dict[str, Any], template: Any, path: str) -> Any:
-        if not _type_like(node["type"], template):
-            template = containers.blank(node["type"], node.get("fields"), self._own_package)
-            if "maxlen" in node:
-                template = collections.deque(maxlen=node["maxlen"])
-        elif node["id"] is not None and not self._claim(template):
+        if containers.kind_of(template) != node["type"] or isinstance(template, type):
+            template = containers.blank(node["type"], node, self._own_package)
+        elif node["id"] is not None and (node.get("new") or not self._claim(template)):
             template = copy.copy(template)
         parts = containers.take_apart(template, self._backend)
         if parts is None:
@@ -177,30 +187,25 @@ class Decoder:
         if node["id"] is not None:
             self._made[node["id"]] = template
 
-        children = {_lookup_key(key): child for key, child in parts.items}
+        children = {lookup_key(key): child for key, child in parts.items}
         items = []
         for position, (key_node, child_node) in enumerate(node["items"]):
             key_template = parts.items[position][0] if position < len(parts.items) else _ABSENT
             key = self.decode(key_node, key_template, path)
-            child_template = children.get(_lookup_key(key), _ABSENT)
-            items.append((key, self.decode(child_node, child_template, _extend(path, key))))
+            child_template = children.get(lookup_key(key), _ABSENT)
+            items.append((key, self.decode(child_node, child_template, extend_path(path, key))))
         try:
             return parts.rebuild(items)
         except (ValueError, TypeError, KeyError) as error:
             raise UnrestorableError(f"{path} ({node['type']}: {error})") from error
 
 
-def _type_like(name: str, template: Any) -> type | None:
-    is_alike = containers.name_of(type(template)) == name
-    return type(template) if is_alike else None
-
-
-def _lookup_key(key: Any) -> Any:
+def lookup_key(key: Any) -> Any:
     # Optimizers use tensors as keys, which do not compare to a single truth value.
     if isinstance(key, tuple):
-        return tuple(map(_lookup_key, key))
+        return tuple(map(lookup_key, key))
     return key if type(key) in _SCALARS else (_ABSENT, id(key))
 
 
-def _extend(path: str, key: Any) -> str:
+def extend_path(path: str, key: Any) -> str:
     return f"{path}[{key!r}]" if type(key) in _SCALARS else f"{path}[...]"

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.backend import Backend
-from algorithmic_efficiency.checkpoint import codec
+from algorithmic_efficiency.checkpoint import codec, survey
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.records import files
 
@@ -36,6 +36,22 @@ class Checkpoints:
         self._trial_folder, self._backend, self._keep_all = trial_folder, backend, keep_all
         self._rank = backend.topology.rank
         self._warned: set[str] = set()
+        self._start: tuple[survey.Outline, str] | None = None
+
+    def note_start(self, state: dict[str, Any], own_package: str) -> None:
+        """Takes the state that a later launch restores over, and reports what cannot be saved."""
+        try:
+            self._start = survey.outline(state, self._backend), own_package
+            self._survey(state)
+        except Exception as error:
+            self._warn_once(f"Could not save a checkpoint: {type(error).__name__}: {error}")
+
+    def _survey(self, state: dict[str, Any]) -> survey.Survey:
+        initial, own_package = self._start or (survey.outline(state, self._backend), "")
+        found = survey.Survey(state, initial, self._backend, own_package)
+        for path in found.reset:
+            self._warn_once(f"Checkpoints cannot hold {path}: a resumed trial starts it afresh.")
+        return found
 
     def save(self, step: int, state: dict[str, Any]) -> bool:
         """Says whether it worked. A failure is a warning, and leaves earlier checkpoints whole."""
@@ -44,11 +60,18 @@ class Checkpoints:
         name = f"rank_{self._rank}.{secrets.token_hex(4)}.zip"
         encoder, tree, problem = codec.Encoder(self._backend), {}, None
         try:
-            tree = {key: encoder.encode(value, key) for key, value in state.items()}
+            found = self._survey(state)
+            if found.unrestorable:
+                # Written, it would stand in the way of the earlier ones, which do work.
+                problem = (
+                    f"{found.unrestorable[0]} could not be restored. While it is there, a resumed "
+                    "trial goes back to before it. Create that object in init_optimizer_state."
+                )
+            else:
+                encoder = codec.Encoder(self._backend, found.replacements)
+                tree = {key: encoder.encode(value, key) for key, value in state.items()}
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-        for path in encoder.unsaved:
-            self._warn_once(f"Checkpoints cannot hold {path}: a resumed trial starts it afresh.")
         on_first_rank = self._backend.on_first_rank(lambda: set(encoder.blobs))
         if problem is None:
             try:

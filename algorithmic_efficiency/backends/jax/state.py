@@ -1,5 +1,6 @@
 """Arrays and custom tree nodes as checkpoints store them."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -28,7 +29,10 @@ def dump_array(array: jax.Array) -> tuple[np.ndarray, dict[str, Any]]:
     else:
         shard_shape = array.sharding.shard_shape(array.shape)
         facts["split_axes"] = [a != b for a, b in zip(shard_shape, array.shape, strict=True)]
-        host = np.stack([shard.data for shard in array.addressable_shards])
+        shards = [np.asarray(shard.data) for shard in array.addressable_shards]
+        # Under pmap, most arrays are the same on every device.
+        is_repeated = len({shard.tobytes() for shard in shards}) == 1
+        host = np.stack(shards[:1] if is_repeated else shards)
     return np.ascontiguousarray(host).reshape(-1).view(np.uint8), facts
 
 
@@ -59,12 +63,17 @@ def _from_shards(
         axes = PartitionSpec(*("batch" if is_split else None for is_split in split_axes))
         placement = NamedSharding(sharding.replicated().mesh, axes)
     devices = list(placement.addressable_devices_indices_map(shape))
-    shards = host.reshape(len(devices), *placement.shard_shape(shape))
+    shards = host.reshape(-1, *placement.shard_shape(shape))
+    shards = shards.repeat(len(devices), axis=0) if len(shards) == 1 else shards
     placed = [jax.device_put(*pair) for pair in zip(shards, devices, strict=True)]
     return jax.make_array_from_single_device_arrays(shape, placement, placed)
 
 
 def take_apart(value: Any) -> Parts | None:
+    # These are saved by their attributes, since their static fields can change too.
+    is_library = type(value).__module__.startswith(("flax.", "jax.", "optax."))
+    if dataclasses.is_dataclass(value) or (hasattr(value, "__dict__") and not is_library):
+        return None
     children, structure = jax.tree.flatten(value, is_leaf=lambda node: node is not value)
     if len(children) == 1 and children[0] is value:
         return None

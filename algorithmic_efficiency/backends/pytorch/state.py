@@ -56,7 +56,8 @@ def take_apart(value: Any) -> Parts | None:
             vars(value).update(items)
             return value
 
-        return Parts([item for item in vars(value).items() if not callable(item[1])], rebuild)
+        # A schedule wraps its optimizer's `step`, only to warn of calls in the wrong order.
+        return Parts([item for item in vars(value).items() if item[0] != "step"], rebuild)
     return None
 
 
