@@ -60,4 +60,5 @@ def adapt(
         )
     from algorithmic_efficiency.compat import pmap
 
+    pmap.replicate_along_batch()
     return pmap.StackingPipeline(pipeline), pmap.with_device_axis(workload_class)

@@ -3,6 +3,7 @@
 Evaluation takes the axis off again, so that its code and its numbers are those of the other layout.
 """
 
+import inspect
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import jax_utils
 
 from algorithmic_efficiency import nesting, spec
 from algorithmic_efficiency.backends.jax import sharding
@@ -42,6 +44,20 @@ class StackingPipeline(Pipeline):
 
     def metrics(self, split: str) -> Metrics:
         return self.plain.metrics(split)
+
+
+def replicate_along_batch() -> None:
+    """Makes Flax's `replicate` place arrays as a `pmap` over "batch" returns them.
+
+    With Flax's own name for the axis, the first step's optimizer state has another type than the
+    second's, and the submission pays for compiling its step twice.
+    """
+    parameters = inspect.signature(jax_utils.replicate).parameters.values()
+    jax_utils.replicate.__defaults__ = tuple(
+        "batch" if parameter.name == "axis_name" else parameter.default
+        for parameter in parameters
+        if parameter.default is not parameter.empty
+    )
 
 
 def with_device_axis(workload_class: type[BaseWorkload]) -> type[BaseWorkload]:
