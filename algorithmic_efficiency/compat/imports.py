@@ -36,6 +36,7 @@ class Importer(importlib.abc.MetaPathFinder):
         self._sources: dict[Path, sources.Source] = {}
         # Names that turned out to mean something in the folder, and its name in the package.
         self._mapped: dict[str, str] = {}
+        self._added_places: list[str] = []
         self._last_resort = _LastResort(self)
 
     def load(self, file_name: str) -> types.ModuleType:
@@ -69,11 +70,13 @@ class Importer(importlib.abc.MetaPathFinder):
         sys.meta_path.append(self._last_resort)
         # Last, so that a file of the submission's cannot take the place of a library.
         places = (str(self._folder), str(Path.cwd()))
-        sys.path.extend(place for place in places if place not in sys.path)
+        self._added_places = [place for place in places if place not in sys.path]
+        sys.path.extend(self._added_places)
 
     def _uninstall(self) -> None:
         sys.meta_path.remove(self)
         sys.meta_path.remove(self._last_resort)
+        sys.path[:] = [place for place in sys.path if place not in self._added_places]
         tops = {self._package, *self._mapped}
         files = {str(source.path) for source in self.own_sources()}
         for name, module in list(sys.modules.items()):
@@ -109,13 +112,19 @@ class Importer(importlib.abc.MetaPathFinder):
         for prefix, target in self._mapped.items():
             if name.startswith(f"{prefix}."):
                 return aliases.alias(name, target + name.removeprefix(prefix))
-        if name.partition(".")[0] not in ("algorithmic_efficiency", "algoperf"):
-            places = list(sys.path if path is None else path)
-            # Libraries import thousands of modules, and this keeps their search from being doubled.
-            if PathFinder.find_spec(name, [p for p in places if not self._is_library(str(p))]):
-                spec = PathFinder.find_spec(name, places)
-                if spec and not self._is_library(spec.origin or ""):
-                    self._read_module(spec)
+        if name.partition(".")[0] in ("algorithmic_efficiency", "algoperf"):
+            return None
+        places = list(sys.path if path is None else path)
+        # Libraries import thousands of modules, and this keeps their search from being doubled.
+        if not PathFinder.find_spec(name, [p for p in places if not self._is_library(str(p))]):
+            return None
+        spec = PathFinder.find_spec(name, places)
+        if spec is None or self._is_library(spec.origin or ""):
+            return None
+        # A layout that still exists must not make a second copy of the package.
+        if any(Path(p).resolve() == self._folder for p in spec.submodule_search_locations or ()):
+            return self._map(name, self._folder)
+        self._read_module(spec)
         return None
 
     def find_missing(self, name: str) -> ModuleSpec | None:

@@ -70,8 +70,8 @@ class _DeviceAxis:
     param_shapes: Any
 
     def __init__(self, pipeline: StackingPipeline, *others: Any) -> None:
+        super().__init__(pipeline.plain, *others)  # type: ignore[call-arg]
         self._plain: Any = super()
-        self._plain.__init__(pipeline.plain, *others)
         self._one_model = jax.jit(_one_model, out_shardings=sharding.replicated())
         self._copies_have_differed = False
 

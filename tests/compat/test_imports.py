@@ -59,6 +59,25 @@ def test_every_name_of_a_file_is_one_module(tmp_path, statement):
     load(tmp_path / "entry", extra, files)
 
 
+def test_a_layout_that_still_exists_gives_the_same_module(tmp_path):
+    extra = """
+    from repository.self_tuning.entry import rule
+    from . import rule as same
+    assert rule is same
+    """
+    load(tmp_path / "repository" / "self_tuning" / "entry", extra, {"rule.py": ""})
+
+
+def test_a_second_submission_gets_its_own_files(tmp_path):
+    paths = []
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "rule.py").write_text(f"print({name!r})")
+        paths.append(write_submission(tmp_path / name, extra="import rule"))
+    again = LOAD + "submission.load(pathlib.Path(sys.argv[2]))"
+    assert python("-c", again, *paths).stdout.split()[::3] == ["a", "b"]
+
+
 def test_files_above_the_folder_are_found_from_any_working_directory(tmp_path):
     files = {"../../common/warmup.py": "STEPS = 3"}
     extra = "from reference_algorithms.common.warmup import STEPS"
