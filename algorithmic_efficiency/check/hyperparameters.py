@@ -100,7 +100,7 @@ def judge(point: Point | None, launch: Launch) -> Result:
             f"None is missing. But it takes the point whole and never names {listed(unread)}, "
             "so make sure yourself that this has an effect."
         )
-    return passed(f"It reads all {len(point)} of the search space, and needs no other.")
+    return passed("It reads every name of the search space, and needs no other.")
 
 
 def _judge_self_tuning(own: list[ast.Module], launch: Launch) -> Result:

@@ -1,6 +1,7 @@
 """From a path alone to the files, frameworks and ruleset to check."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 from algorithmic_efficiency import registry, submission, tuning
@@ -103,8 +104,8 @@ def _names(path: Path) -> frozenset[str]:
     try:
         source = sources.read(path)
     except (SyntaxError, ValueError):
-        lines = map(str.split, path.read_text(errors="replace").splitlines())
-        return frozenset(w[1] for w in lines if len(w) > 1 and w[0] in ("import", "from"))
+        lines = re.findall(r"^(?:import|from) (.*)", path.read_text(errors="replace"), re.M)
+        return frozenset(re.findall(r"[\w.]+", " ".join(lines)))
     except OSError:
         return frozenset()
     return source.imports | source.names

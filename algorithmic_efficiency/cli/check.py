@@ -90,7 +90,9 @@ def _config(values: flags.FlagValues, scratch: str, data_dir: Path) -> RunConfig
     given = flags.FlagValues()
     run.define_flags(given)
     given.mark_as_parsed()
-    given.submission_path, given.framework = values.submission_path, "pytorch"
-    given.workload, given.jax_layout = values.workload, values.jax_layout
-    given.experiment_dir, given.experiment_name, given.data_dir = scratch, "whole", str(data_dir)
+    shared = {name: values[name].value for name in ("submission_path", "workload", "jax_layout")}
+    shared |= {"experiment_dir": scratch, "experiment_name": "whole", "data_dir": str(data_dir)}
+    # Each examination replaces the framework.
+    for name, value in {**shared, "framework": "pytorch"}.items():
+        given[name].value = value
     return run.to_config(given)

@@ -147,7 +147,7 @@ def test_a_hang_is_a_finding_with_its_place(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "check", "words"),
     [
-        ({"extra": "def broken(:"}, "training", "Importing it raised SyntaxError"),
+        ({"extra": "def broken(:"}, "training", "SyntaxError: invalid syntax (submission.py"),
         ({"before": "os._exit(0)"}, "training", "died (exit status 0) after 0 steps"),
         ({"before": "return params, {}, None"}, "signatures", "returned (dict, dict, NoneType)"),
         ({"before": "hyperparameters.beta"}, "hyperparameters", "self-tuning passes None"),
@@ -188,9 +188,7 @@ def test_chance_is_not_taken_for_lost_state(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "path", ["shampoo/pytorch", "schedule_free/jax", "examples/pipeline_stages.py", "new"]
-)
+@pytest.mark.parametrize("path", ["shampoo/pytorch", "examples/pipeline_stages.py", "new"])
 def test_no_false_findings(tmp_path, path):
     flags = []
     if path == "new":

@@ -29,7 +29,7 @@ def test_a_bundled_algorithm_is_checked_in_both_frameworks(name):
         ("import optax", "jax"),
         ("import jax, optax, torch", "pytorch"),
         ("from .neighbour import *", "jax"),
-        ("import torch\ndef broken(:", "pytorch"),
+        ("import os, torch\ndef broken(:", "pytorch"),
         ((ROOT / "examples/schedulefree_adamw.py").read_text(), "pytorch"),
     ],
 )

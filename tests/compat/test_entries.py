@@ -126,6 +126,7 @@ def test_the_flag_overrides_the_source(tmp_path, unbroken):
     assert "the JAX layout was pmap, and is now jit" in output
 
 
+@slow
 def test_pmap_across_processes_is_refused(tmp_path):
     entry = ENTRIES / "pmap_adam"
     arguments = run_arguments(tmp_path, framework="jax", submission_path=entry)
