@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from algorithmic_efficiency import nesting, rng
+from algorithmic_efficiency import nesting
 from algorithmic_efficiency.backend import Backend
 from algorithmic_efficiency.data import streams
 from algorithmic_efficiency.data.pipeline import Batch, Pipeline
@@ -39,10 +39,12 @@ class Evaluator:
         """`seed` picks the sample of the train split. `before_batch` may raise to give up."""
         self._workload, self._workers, self._before_batch = workload, workers, before_batch
         pipeline, devices = workload.pipeline, workload.backend.sharding.count
-        self._examples = {split: np.arange(pipeline.size(split)) for split in splits}
-        if "train" in splits:
-            shuffled = rng.permutation(seed, 0, pipeline.size("train"))
-            self._examples["train"] = np.sort(shuffled[: workload.num_eval_train_examples])
+        self._examples = {
+            split: pipeline.train_sample(seed, workload.num_eval_train_examples)
+            if split == "train"
+            else np.arange(pipeline.size(split))
+            for split in splits
+        }
         # One size for all splits, so that the model is compiled once.
         largest = max(map(len, self._examples.values()))
         limit = pipeline.spec.max_eval_shard_size or largest

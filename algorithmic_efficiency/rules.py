@@ -1,7 +1,9 @@
 """The benchmark versions, their targets and their budgets: one home for runner and scorer."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from algorithmic_efficiency.errors import unknown_name
@@ -151,9 +153,18 @@ _BUDGETS = {
     "cifar":                  ((3600, 600, 4883),) * 3,
 }  # fmt: skip
 
+
+def _mini_goal(path: Path) -> Goal:
+    facts = json.loads(path.read_bytes())
+    steps, period = facts["budget_steps"], facts["eval_period_steps"]
+    return goal_in_steps(
+        facts["metric"], facts["validation_target"], steps=steps, eval_period=period
+    )
+
+
 _MINI_GOALS = {
-    "ogbg_mini": goal_in_steps("mean_average_precision", 0.65, steps=3000, eval_period=50),
-    "mnist_mini": goal_in_steps("accuracy", 0.87, steps=2000, eval_period=50),
+    path.stem: _mini_goal(path)
+    for path in sorted(Path(__file__).with_name("mini_goals").glob("*.json"))
 }
 
 

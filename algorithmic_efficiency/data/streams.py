@@ -6,14 +6,14 @@ cheap, and assembles only its own shards.
 """
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency import rng
-from algorithmic_efficiency.data.pipeline import Batch, Pipeline
+from algorithmic_efficiency.data.pipeline import Batch, Draw, Pipeline
 from algorithmic_efficiency.data.prefetch import map_ahead
 
 
@@ -39,24 +39,30 @@ def cut(
         indices = indices[count:]
 
 
+def _training_order(pipeline: Pipeline, seed: int, position: int) -> Iterator[np.ndarray]:
+    first, offset = divmod(position, pipeline.size("train"))
+    for epoch in itertools.count(first):
+        yield from pipeline.order(seed, epoch, offset if epoch == first else 0)
+
+
 def _training_cuts(
     pipeline: Pipeline, seed: int, position: int, shard_size: int, sharding: Sharding
-) -> Iterator[tuple[list[np.ndarray], int]]:
-    """For each batch, the examples of the local shards and the position after it."""
-    size = pipeline.size("train")
-    epoch, offset = divmod(position, size)
-    ahead = rng.permutation(seed, epoch, size)[offset:]
+) -> Iterator[tuple[list[tuple[np.ndarray, Draw]], int]]:
+    """For each batch, the local shards' examples and places, and the position after it."""
+    pieces, capacity = _training_order(pipeline, seed, position), pipeline.capacity(shard_size)
+    ahead = next(pieces)
     while True:
-        shards = []
+        shards, starts = [], []
         for _ in range(sharding.count):
-            while len(ahead) < shard_size:
-                epoch += 1
-                ahead = np.concatenate([ahead, rng.permutation(seed, epoch, size)])
-            count = pipeline.fit("train", ahead[:shard_size], shard_size)
+            while len(ahead) < capacity:
+                ahead = np.concatenate([ahead, next(pieces)])
+            count = pipeline.fit("train", ahead[:capacity], shard_size)
             shards.append(ahead[:count])
+            starts.append(position)
             ahead = ahead[count:]
             position += count
-        yield [shards[index] for index in sharding.local], position
+        local = [(shards[i], Draw(seed, starts[i], starts[0], shards)) for i in sharding.local]
+        yield local, position
 
 
 class InputQueue:
@@ -75,9 +81,10 @@ class InputQueue:
     ) -> None:
         shard_size = batch_size // sharding.count
 
-        def assemble(batch_cut: tuple[list[np.ndarray], int]) -> tuple[Batch, int]:
-            shards = [pipeline.assemble("train", part, shard_size) for part in batch_cut[0]]
-            return as_batch(pipeline, shards), batch_cut[1]
+        def assemble(batch_cut: tuple[list[tuple[np.ndarray, Draw]], int]) -> tuple[Batch, int]:
+            parts, after = batch_cut
+            shards = [pipeline.assemble_training(part, shard_size, draw) for part, draw in parts]
+            return as_batch(pipeline, shards), after
 
         cuts = _training_cuts(pipeline, seed, position, shard_size, sharding)
         self._batches = map_ahead(assemble, cuts, workers)
