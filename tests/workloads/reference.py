@@ -12,6 +12,7 @@ from tests.harness import key, make_workload
 from tests.support import GOLDEN
 
 EVAL, TRAIN = spec.ForwardPassMode.EVAL, spec.ForwardPassMode.TRAIN
+STATE = "batch_stats/"
 LAYOUTS = {
     "same": lambda leaf: leaf,
     "flatten": np.ravel,
@@ -43,6 +44,9 @@ class Case:
             name: array.astype(np.int64) if array.dtype == np.int32 else array
             for name, array in np.load(GOLDEN / "workloads" / f"{name}.npz").items()
         }
+        leaves = self.facts["jax_leaves"]
+        self.parameter_leaves = [leaf for leaf in leaves if not leaf["path"].startswith(STATE)]
+        self.has_batch_norm = len(self.parameter_leaves) < len(leaves)
         prepared, inputs = self.data()
         self.shard = {
             "inputs": inputs,
@@ -70,15 +74,39 @@ class Case:
             from flax import traverse_util
 
             self.params = traverse_util.unflatten_dict(leaves, sep="/")
+            if self.has_batch_norm:
+                self.state = {"batch_stats": self.params.pop("batch_stats")}
             return
         import torch
 
-        self.params.load_state_dict(
-            {
-                entry["name"]: torch.tensor(LAYOUTS[entry["layout"]](leaves[entry["jax_paths"][0]]))
-                for entry in self.facts["torch_params"]
-            }
-        )
+        values = {
+            entry["name"]: np.concatenate(
+                [LAYOUTS[entry["layout"]](leaves[path]) for path in entry["jax_paths"]]
+            )
+            for entry in self.facts["torch_params"]
+        }
+        values |= {name: leaves[path] for path, name in self.buffer_names().items()}
+        values = {name: torch.tensor(value) for name, value in values.items()}
+        missing, unexpected = self.params.load_state_dict(values, strict=False)
+        assert not unexpected
+        assert all(name.endswith("num_batches_tracked") for name in missing), missing
+
+    def buffer_names(self):
+        """From the Flax path of each running statistic to its name in PyTorch."""
+        known = {leaf["path"] for leaf in self.facts["jax_leaves"]}
+        return {
+            path: f"{entry['name'].rpartition('.')[0]}.running_{kind}"
+            for entry in self.facts["torch_params"]
+            for kind in ("mean", "var")
+            if (path := f"{STATE}{entry['jax_paths'][0].rpartition('/')[0]}/{kind}") in known
+        }
+
+    def running_statistics(self, state):
+        """Copies, under their Flax paths. PyTorch has them in the module."""
+        if self.is_jax:
+            return self.by_path(state)
+        buffers = dict(self.params.named_buffers())
+        return {path: buffers[name].numpy().copy() for path, name in self.buffer_names().items()}
 
     def by_path(self, params, part=lambda parameter: parameter):
         """As NumPy arrays, under their Flax paths."""
@@ -88,13 +116,19 @@ class Case:
 
             return to_host(traverse_util.flatten_dict(params, sep="/"))
         named = dict(params.named_parameters())
-        entries = self.facts["torch_params"]
-        return to_host({entry["jax_paths"][0]: part(named[entry["name"]]) for entry in entries})
+        found = {}
+        for entry in self.facts["torch_params"]:
+            paths, whole = entry["jax_paths"], to_host(part(named[entry["name"]]))
+            found.update(zip(paths, np.split(whole, len(paths)), strict=True))
+        return found
 
     def gradients(self, labels):
+        # The reference's are of the function that is evaluated.
+        options = {"use_running_average_bn": True} if self.has_batch_norm else {}
+
         def loss(params):
             logits, _ = self.workload.model_fn(
-                params, self.batch, self.state, TRAIN, key(self.workload), False, dropout_rate=0.0
+                params, self.batch, self.state, TRAIN, key(self.workload), False, 0.0, **options
             )
             return self.workload.loss_fn(labels, logits, self.batch["weights"])["summed"]
 
@@ -126,7 +160,7 @@ class Case:
         if labels.dtype.kind == "f":
             labels = np.where(self.shard["weights"], labels, np.nan)
         gradients = self.gradients(self.workload.backend.place(labels))
-        norms = [np.linalg.norm(gradients[leaf["path"]]) for leaf in self.facts["jax_leaves"]]
+        norms = [np.linalg.norm(gradients[leaf["path"]]) for leaf in self.parameter_leaves]
         np.testing.assert_allclose(norms, self.arrays["grad_norms"], rtol=1e-2, atol=1e-4)
 
     def check_metrics(self):
@@ -145,7 +179,7 @@ class Case:
             from flax import traverse_util
 
             shapes, types = (traverse_util.flatten_dict(tree, sep="/") for tree in (shapes, types))
-            entries = [{**leaf, "name": leaf["path"]} for leaf in self.facts["jax_leaves"]]
+            entries = [{**leaf, "name": leaf["path"]} for leaf in self.parameter_leaves]
         got = [(name, list(shape.shape_tuple), types[name].name) for name, shape in shapes.items()]
         assert got == [(entry["name"], entry["shape"], entry["type"]) for entry in entries]
         assert sum(leaf.size for leaf in self.initial.values()) == self.facts["num_params"]
@@ -156,11 +190,15 @@ class Case:
         assert set(filter(self.workload.is_output_params, self.workload.param_shapes)) == expected
 
     def check_initial_statistics(self):
-        for leaf in self.facts["jax_leaves"]:
+        for leaf in self.parameter_leaves:
             values = self.initial[leaf["path"]]
             # Five standard errors of the difference between two draws.
             noise = 5 * leaf["init_std"] * np.sqrt(2 / values.size)
             assert abs(values.mean() - leaf["init_mean"]) <= noise, leaf["path"]
             assert abs(values.std() - leaf["init_std"]) <= noise / np.sqrt(2), leaf["path"]
             if leaf["path"].endswith("kernel"):
-                assert np.abs(values).max() <= 2.0001 / 0.879625 / np.sqrt(leaf["shape"][0])
+                assert np.abs(values).max() <= self.kernel_bound(leaf), leaf["path"]
+
+    def kernel_bound(self, leaf):
+        """The largest initial value. This is that of LeCun's normal, which is cut off."""
+        return 2.0001 / 0.879625 / np.sqrt(np.prod(leaf["shape"][:-1]))

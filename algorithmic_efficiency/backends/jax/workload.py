@@ -68,8 +68,7 @@ class JaxWorkload(BaseWorkload):
         )
         if not model_state:
             return apply(), model_state
-        if use_running_average_bn is None:
-            use_running_average_bn = not update_batch_norm
+        # A training pass uses the batch's statistics even if it leaves the running ones alone.
         if use_running_average_bn or mode != spec.ForwardPassMode.TRAIN:
             return apply(use_running_average=True), model_state
         logits, updated = apply(use_running_average=False, mutable=list(model_state))
@@ -98,7 +97,7 @@ class JaxWorkload(BaseWorkload):
 
 
 class JaxClassifier(JaxWorkload):
-    """With the softmax cross-entropy of class ids."""
+    """With the softmax cross-entropy of class ids, or of distributions over the classes."""
 
     def loss_fn(
         self,
@@ -108,8 +107,9 @@ class JaxClassifier(JaxWorkload):
         label_smoothing: float = 0.0,
     ) -> dict[str, jax.Array]:
         classes = logits_batch.shape[-1]
-        labels = (1 - label_smoothing) * nn.one_hot(label_batch, classes)
-        labels += label_smoothing / classes
+        if label_batch.ndim < logits_batch.ndim:
+            label_batch = nn.one_hot(label_batch, classes)
+        labels = (1 - label_smoothing) * label_batch + label_smoothing / classes
         return masked_loss(-(labels * nn.log_softmax(logits_batch)).sum(axis=-1), mask_batch)
 
 

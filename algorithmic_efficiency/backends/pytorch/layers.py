@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import nn
 from torch.nn import functional
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "relu": functional.relu,
@@ -17,13 +20,17 @@ ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 _TRUNCATED_STD = 0.87962566103423978
 
 
-def dense(inputs: int, outputs: int) -> nn.Linear:
-    """With a LeCun normal kernel and a zero bias."""
-    layer = nn.Linear(inputs, outputs)
-    std = inputs**-0.5 / _TRUNCATED_STD
+def lecun(layer: Layer) -> Layer:
+    """Gives a dense or convolutional layer a LeCun normal kernel and a zero bias."""
+    std = layer.weight[0].numel() ** -0.5 / _TRUNCATED_STD
     nn.init.trunc_normal_(layer.weight, std=std, a=-2 * std, b=2 * std)
-    nn.init.zeros_(layer.bias)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
     return layer
+
+
+def dense(inputs: int, outputs: int) -> nn.Linear:
+    return lecun(nn.Linear(inputs, outputs))
 
 
 def layer_norm(width: int) -> nn.LayerNorm:

@@ -33,6 +33,9 @@ class PyTorchWorkload(BaseWorkload):
     def build_model(self) -> nn.Module:
         """A module that is called with a batch's `inputs` and the dropout rate."""
 
+    def parameter_type(self, name: str) -> spec.ParameterType:
+        return parameters.pytorch_type(name)
+
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
         torch.manual_seed(int(rng[0]))
         # Made on the CPU, so that a seed gives the same weights on every device.
@@ -41,7 +44,7 @@ class PyTorchWorkload(BaseWorkload):
         named = dict(model.named_parameters())
         self._shapes_and_types = (
             {name: spec.ShapeTuple(parameter.shape) for name, parameter in named.items()},
-            {name: parameters.pytorch_type(name) for name in named},
+            {name: self.parameter_type(name) for name in named},
         )
         if self.device_mesh is not None:
             # The submission takes the model apart, and reduces its gradients itself.
@@ -84,12 +87,19 @@ class PyTorchWorkload(BaseWorkload):
         if self._has_batch_norm:
             for layer in _batch_norms(params):
                 layer.track_running_stats = update_batch_norm
+                layer.training = training and not use_running_average_bn
         with torch.set_grad_enabled(training and torch.is_grad_enabled()):
             inputs = augmented_and_preprocessed_input_batch["inputs"]
             return params(inputs, self._dropout_rate(mode, dropout_rate)), None
 
     def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
         if self.device_mesh is None:
+            if self._has_batch_norm and self.backend.topology.world_size > 1:
+                # Rank 0's statistics are evaluated. DistributedDataParallel sends them too, but
+                # not after a pass without gradients, as when prepare_for_eval recomputes them.
+                for layer in _batch_norms(params):
+                    for buffer in layer.buffers():
+                        torch.distributed.broadcast(buffer, 0)
             return
         first, *others = self.backend.gather(mesh.fingerprint(params))
         if any(other != first for other in others):
@@ -117,7 +127,7 @@ def _batch_norms(model: nn.Module) -> list[Any]:
 
 
 class PyTorchClassifier(PyTorchWorkload):
-    """With the softmax cross-entropy of class ids."""
+    """With the softmax cross-entropy of class ids, or of distributions over the classes."""
 
     def loss_fn(
         self,
