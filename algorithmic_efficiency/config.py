@@ -46,6 +46,8 @@ class RunConfig:
     torch_compile: bool | None
     set_pytorch_max_split_size: bool
     pytorch_eval_num_workers: int
+    # None leaves the choice to the device and the cores.
+    input_workers: int | None
 
     save_checkpoints: bool
     save_intermediate_checkpoints: bool

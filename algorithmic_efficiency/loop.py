@@ -15,6 +15,7 @@ from typing import Any
 
 from algorithmic_efficiency import rng, spec
 from algorithmic_efficiency.clock import Account, Clock, Totals
+from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.streams import InputQueue
 from algorithmic_efficiency.errors import DivergedError
 from algorithmic_efficiency.evaluation import Evaluator
@@ -77,6 +78,8 @@ class Loop:
         self._stop, self._profiler, self._record, self._save = stop, profiler, record, save
         self._keys = rng.StepKeys(seed, plan.backend.key_dtype)
         self._max_global_steps = plan.config.max_global_steps or math.inf
+        workers, is_costly = plan.input_workers(), workload.pipeline.has_costly_examples
+        self._workers = workload.pipeline.workers = Workers(workers if is_costly else 0)
         self._queue = InputQueue(
             plan.pipeline,
             seed=rng.derive_seed(seed, rng.Purpose.DATA),
@@ -84,15 +87,15 @@ class Loop:
             sharding=plan.backend.sharding,
             place=workload.place,
             position=progress.data_position,
-            # On a CPU, a thread would only take time from the step.
-            workers=int(plan.backend.device_type != "cpu"),
+            # A second batch keeps the workers busy while the first is being finished.
+            workers=min(workers, 2 if is_costly else 1),
         )
         evaluator = Evaluator(
             workload,
             batch_size=plan.eval_batch_size,
             splits=plan.config.eval_splits,
             seed=rng.derive_seed(seed, rng.Purpose.EVAL_SAMPLE),
-            workers=plan.config.pytorch_eval_num_workers,
+            workers=plan.config.pytorch_eval_num_workers or min(self._workers.count, 1),
             before_batch=self._stop_if_asked,
         )
         self._evaluator = profiler.timed("evaluation", evaluator)
@@ -130,6 +133,8 @@ class Loop:
             raise
         finally:
             self._queue.close()
+            self._workers.close()
+            self._workload.pipeline.workers = Workers()
             self.clock.switch("logging")
 
     def _train(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from algorithmic_efficiency.backend import Backend
 from algorithmic_efficiency.conditions import Conditions
 from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.data import prefetch
 from algorithmic_efficiency.data.pipeline import Pipeline
 from algorithmic_efficiency.submission import Submission
 from algorithmic_efficiency.workload import BaseWorkload
@@ -53,6 +54,15 @@ class Plan:
             "--eval_splits": list(config.eval_splits),
             "--skip_evals": config.skip_evals,
         }
+
+    def input_workers(self) -> int:
+        """All ranks must call this together."""
+        own = prefetch.own_cores()
+        share = prefetch.default_workers(own, self.backend.gather(own))
+        if self.config.input_workers is not None:
+            return self.config.input_workers
+        # On a CPU, a thread would only take time from the step.
+        return 0 if self.backend.device_type == "cpu" else share
 
     def describe(self, workload: BaseWorkload) -> dict[str, Any]:
         """The run's part of the metadata."""

@@ -70,6 +70,13 @@ def define_flags(values: flags.FlagValues) -> None:
     switch("torch_compile", None, "Compile the model. Default: as the workload prefers.")
     switch("set_pytorch_max_split_size", False, "Stop CUDA splitting blocks over 256 MB.")
     index("pytorch_eval_num_workers", 0, "Threads that make evaluation batches.", upper_bound=256)
+    index(
+        "input_workers",
+        None,
+        "Threads of each rank that decode and augment examples. Changes no result. "
+        "Default: the rank's share of the cores, and none when training on a CPU.",
+        upper_bound=256,
+    )
 
     switch("save_checkpoints", True, "After each evaluation, at the end, and when interrupted.")
     switch("save_intermediate_checkpoints", True, "If false, keep only the newest checkpoint.")

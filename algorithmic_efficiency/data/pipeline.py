@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from algorithmic_efficiency import rng
+from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.metrics import Metrics
 from algorithmic_efficiency.workload_spec import WorkloadSpec
@@ -38,6 +39,11 @@ class Draw:
 class Pipeline(abc.ABC):
     # The width of the model's last layer.
     num_outputs: int
+    # True where one core cannot keep up with a GPU. The pipeline then fills its shards through
+    # `workers.each`, with code that spends its time outside the interpreter's lock.
+    has_costly_examples = False
+    # A trial sets this. No batch may depend on the number.
+    workers = Workers()
 
     def __init__(self, spec: WorkloadSpec, prepared: Prepared) -> None:
         self.spec = spec

@@ -1,12 +1,17 @@
 """Making batches ahead of their use."""
 
 import collections
-from collections.abc import Callable, Generator, Iterable
+import os
+import socket
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# More threads than this would mostly wait for the interpreter's lock.
+_MAX_DEFAULT_WORKERS = 32
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
@@ -25,3 +30,50 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> G
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Workers:
+    """Threads that share the examples of a shard. With 0 there are none.
+
+    They work within a batch, not on a batch each, so that memory does not grow with their number.
+    """
+
+    def __init__(self, count: int = 0) -> None:
+        self.count = count
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="input") if count else None
+
+    def each(self, function: Callable[[int], object], rows: int) -> None:
+        """Calls `function` once with each number below `rows`, in any order, and waits for all."""
+        # Threads take rows from one iterator, so a slow row holds up no other.
+        remaining = iter(range(rows))
+
+        def work() -> None:
+            for row in remaining:
+                function(row)
+
+        if self._pool is None:
+            work()
+            return
+        for task in [self._pool.submit(work) for _ in range(min(self.count, rows))]:
+            task.result()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown()
+
+
+Cores = tuple[str, frozenset[int]]
+
+
+def own_cores() -> Cores:
+    """This process's host, and the cores that it may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return socket.gethostname(), frozenset(os.sched_getaffinity(0))
+    return socket.gethostname(), frozenset(range(os.cpu_count() or 1))
+
+
+def default_workers(own: Cores, all_ranks: Sequence[Cores]) -> int:
+    """This rank's share of its cores. Slurm may give each rank its own, and torchrun does not."""
+    neighbours = [cores for host, cores in all_ranks if host == own[0]]
+    share = sum(1 / sum(core in cores for cores in neighbours) for core in own[1])
+    return max(1, min(round(share), _MAX_DEFAULT_WORKERS))
