@@ -5,6 +5,8 @@
   algoeff data prepare --workload=ogbg_custom --source=assays.csv --data_dir=~/data
 
 Give the same --data_dir to a run. Several datasets can share it.
+An interrupted preparation of a large dataset continues when you repeat the command. It uses up
+to 16 cores; set ALGOEFF_PREPARE_WORKERS for another number.
 """
 
 from pathlib import Path
@@ -13,7 +15,15 @@ from absl import flags
 
 from algorithmic_efficiency.errors import InputError
 
-_TABLE_FLAGS = ("smiles_column", "label_columns", "split")
+# Those that only some datasets take.
+_RECIPE_FLAGS = (
+    "smiles_column",
+    "label_columns",
+    "split",
+    "tokenizer",
+    "vocab_size",
+    "imagenet_v2_data_dir",
+)
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -51,6 +61,26 @@ def define_flags(values: flags.FlagValues) -> None:
         "For a table: how molecules are divided 80/10/10. By default, by scaffold.",
         flag_values=values,
     )
+    flags.DEFINE_string(
+        "tokenizer",
+        None,
+        "For text and speech: the file or folder of a tokenizer that you have. By default, the "
+        "workload's own.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "vocab_size",
+        None,
+        "For text and speech: the pieces of a new tokenizer. By default, the official number.",
+        lower_bound=1,
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "imagenet_v2_data_dir",
+        None,
+        "For ImageNet: where the test set, ImageNet-v2, is. By default, in --source.",
+        flag_values=values,
+    )
 
 
 def main(values: flags.FlagValues) -> int:
@@ -59,7 +89,7 @@ def main(values: flags.FlagValues) -> int:
 
     if not values.workload:
         raise InputError(f"Give --workload, one of: {', '.join(registry.workloads())}.")
-    for name in ("source", "data_dir", *_TABLE_FLAGS):
+    for name in ("source", "data_dir", *_RECIPE_FLAGS):
         # An unset shell variable must not start a download, or pick the default columns.
         if values[name].value in ("", []):
             raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
@@ -69,7 +99,7 @@ def main(values: flags.FlagValues) -> int:
         registry.workload_module(spec, "prepare"),
         Path(values.data_dir),
         source=values.source,
-        options={name: values[name].value for name in _TABLE_FLAGS if values[name].value},
+        options={name: values[name].value for name in _RECIPE_FLAGS if values[name].value},
         overwrite=values.overwrite,
     )
     print(data.describe())

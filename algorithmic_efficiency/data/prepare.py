@@ -1,5 +1,6 @@
 """Preparing a dataset on request: the one path that may download, or replace what the user made."""
 
+import json
 import logging
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +14,7 @@ from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 _log = logging.getLogger(__name__)
 
-# The fingerprint of the public files, whose checksums are fixed.
+# The fingerprint of the public files, which do not change.
 _PUBLIC = "public download"
 
 
@@ -45,7 +46,7 @@ def prepare(
             if option not in recipe.options:
                 raise InputError(f"--{option} does not apply to {spec.name}. Leave it out.")
         local = _local_source(spec, recipe, data_dir, source, options)
-        identity = locate.fingerprint(local, options) if local else _PUBLIC
+        identity = locate.fingerprint(local, options) if local else _public_identity(options)
     if local and local.path.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{local.path} lies in {folder}, which would be replaced. Move it out.")
 
@@ -61,7 +62,8 @@ def prepare(
         if isinstance(recipe, Bundled):
             locate.make_bundled(folder, spec.dataset, recipe)
         else:
-            local = local or _downloaded(recipe, source, folder.parent / "downloads" / spec.dataset)
+            downloads = folder.parent / "downloads" / spec.dataset
+            local = local or _downloaded(recipe, source, downloads, options)
             locate.convert(folder, spec.dataset, local, {"fingerprint": identity})
         return Prepared(folder)
 
@@ -85,11 +87,15 @@ def _local_source(
     return None
 
 
-def _downloaded(recipe: External, mirror: str | None, folder: Path) -> Source:
+def _public_identity(options: Options) -> str:
+    return f"{_PUBLIC} {json.dumps(dict(options), sort_keys=True)}" if options else _PUBLIC
+
+
+def _downloaded(recipe: External, mirror: str | None, folder: Path, options: Options) -> Source:
     with writer.write_errors(folder):
         for item in recipe.downloads:
             download.fetch(item, download.on_mirror(mirror, item) if mirror else item.url, folder)
-    source = locate.find_source(recipe, folder, {})
+    source = locate.find_source(recipe, folder, options)
     assert source is not None, "a recipe must recognise its own downloads"
     return source
 

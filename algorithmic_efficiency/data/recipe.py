@@ -45,9 +45,12 @@ class Source:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Download:
+    """Give what the publisher states. Without a checksum, the user is told so."""
+
     url: str
-    size_bytes: int
-    sha256: str
+    # Without it, the server's Content-Length tells when the file is complete.
+    size_bytes: int | None = None
+    sha256: str | None = None
 
     @property
     def name(self) -> str:
@@ -64,4 +67,6 @@ class External:
     expected: str
     # `find` must recognise a folder that holds these.
     downloads: Sequence[Download] = ()
+    # The flags that it takes, of those in cli/data_prepare.py. One that names a file gives only
+    # the path: add the file to `Source.files`.
     options: Sequence[str] = ()

@@ -33,6 +33,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
         if not fault.get("no_length"):
             self.send_header("Content-Length", str(len(content) - start))
+        for header in fault.get("headers", {}).items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(content[start:][: fault.get("cut")])
 
@@ -137,3 +139,36 @@ def test_a_mirror_is_held_to_the_published_file(server, tmp_path, workload, size
     flags = f"--workload={workload}", f"--source={server.url}", f"--data_dir={tmp_path}"
     done = algoeff("data", "prepare", *flags, status=2)
     assert f"is not the published file: it has {len(CONTENT):,} bytes, not {size}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "starts"),
+    [
+        ([], [0]),
+        ([{"cut": 100}, {"cut": 100}], [0, 99, 198]),
+        pytest.param([{"cut": 100}, {"start": 0}], [0, 99], id="range ignored"),
+        pytest.param([{"cut": 100, "content": CONTENT[1:]}], [0, 99, 0], id="other length"),
+        pytest.param(
+            [{"cut": 100, "content": CONTENT[::-1], "headers": {"ETag": "old"}}],
+            [0, 99, 0],
+            id="other version",
+        ),
+    ],
+)
+def test_without_a_checksum_the_announced_length_counts(server, tmp_path, caplog, script, starts):
+    server.script += script
+    item = Download(url=f"{server.url}/pcba.zip")
+    with caplog.at_level("INFO"):
+        for _ in range(2):
+            download.fetch(item, item.url, tmp_path / "algoeff/downloads/ogbg")
+    assert [start for _, start in server.requests] == starts
+    assert downloaded(tmp_path) == {"pcba.zip": CONTENT}
+    assert "only its length is checked" in caplog.text
+
+
+def test_without_a_checksum_a_web_page_is_refused(server, tmp_path):
+    server.script.append({"content": b"Log in", "headers": {"Content-Type": "text/html"}})
+    item = Download(url=f"{server.url}/pcba.zip")
+    with pytest.raises(InputError, match="it is a web page"):
+        download.fetch(item, item.url, tmp_path)
+    assert not list(tmp_path.glob("pcba*"))
