@@ -1,0 +1,158 @@
+"""The public files, chapter by chapter: a transcript file, and a FLAC file for each of its lines.
+
+An archive is read as a stream and never unpacked, so no name in it decides where anything is written.
+"""
+
+import codecs
+import contextlib
+import dataclasses
+import gzip
+import os
+import posixpath
+import tarfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from algorithmic_efficiency.data.archives import File
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.terminal import plain
+
+_AUDIO, _TRANSCRIPTS = ".flac", ".trans.txt"
+# The corpus's largest files have less than 1 MiB, and its largest chapters less than 100.
+_MAX_FILE_BYTES = 16 << 20
+_MAX_WAITING_BYTES = 1 << 30
+
+
+@dataclasses.dataclass
+class Chapter:
+    # For messages.
+    where: str
+    # Both by utterance name.
+    texts: dict[str, str] = dataclasses.field(default_factory=dict)
+    audio: dict[str, Path | bytes] = dataclasses.field(default_factory=dict)
+
+    def add(self, file_name: str, file: Path | bytes) -> None:
+        if file_name.endswith(_AUDIO):
+            self.audio[file_name.removesuffix(_AUDIO)] = file
+            return
+        where = f"{self.where}/{plain(file_name)}"
+        content = File(file).read(_MAX_FILE_BYTES) if isinstance(file, Path) else file
+        for number, line in enumerate(decoded_text(content, where).splitlines(), 1):
+            if not line.strip():
+                continue
+            name, *words = line.split()
+            if name in self.texts or not words:
+                fault = "a second transcript" if words else "no words"
+                raise InputError(
+                    f"Line {number} of {where} has {fault} for {plain(name[:80])}. "
+                    "Give each utterance one line: its name, a space and the words."
+                )
+            self.texts[name] = " ".join(words)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.texts.keys() == self.audio.keys()
+
+    def checked(self) -> "Chapter":
+        if silent := sorted(self.texts.keys() - self.audio.keys()):
+            raise InputError(
+                f"{self.where} has a transcript for {plain(silent[0][:80])}, but no {_AUDIO} file "
+                "of that name. Restore the file, or delete its line."
+            )
+        if unread := sorted(self.audio.keys() - self.texts.keys()):
+            raise InputError(
+                f"{self.where} has {plain(unread[0])}{_AUDIO}, but no line for it in a "
+                f"*{_TRANSCRIPTS} file. Restore the line, or delete the audio."
+            )
+        return self
+
+
+def decoded_text(content: bytes, where: str) -> str:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    with contextlib.suppress(UnicodeDecodeError):
+        if "\0" not in (text := content.decode("utf-16" if is_wide else "utf-8-sig")):
+            # DOS ends a file with Ctrl-Z.
+            return text.rstrip("\x1a")
+    raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.")
+
+
+def _is_wanted(file_name: str) -> bool:
+    # macOS leaves a hidden twin beside each file that it copies.
+    return file_name.endswith((_AUDIO, _TRANSCRIPTS)) and not file_name.startswith(".")
+
+
+def files_below(folder: Path) -> list[Path]:
+    """Of a subset, which has a folder for each speaker and in it one for each chapter."""
+
+    def entries(parent: Path | os.DirEntry[str]) -> list[os.DirEntry[str]]:
+        with os.scandir(parent) as found:
+            return sorted(found, key=lambda entry: entry.name)
+
+    speakers = filter(os.DirEntry.is_dir, entries(folder))
+    chapters = (entry for speaker in speakers for entry in entries(speaker) if entry.is_dir())
+    return [Path(e.path) for chapter in chapters for e in entries(chapter) if _is_wanted(e.name)]
+
+
+def of_files(files: Iterable[Path]) -> list[Chapter]:
+    chapters: dict[Path, Chapter] = {}
+    for path in files:
+        chapters.setdefault(path.parent, Chapter(plain(path.parent))).add(path.name, path)
+    return [chapter.checked() for chapter in chapters.values()]
+
+
+def of_archive(path: Path, subset: str) -> Iterator[Chapter]:
+    """Holds a chapter in memory until all its files have come by."""
+    waiting: dict[str, Chapter] = {}
+    sizes: dict[str, int] = {}
+    for name, content in _members(path):
+        folder, file_name = posixpath.split(name)
+        if subset not in folder.split("/"):
+            raise InputError(
+                f"{path} holds {plain(name)}, which is not in {subset}. "
+                "Give the archive the name that it was published under."
+            )
+        chapter = waiting.setdefault(folder, Chapter(f"{path}:{plain(folder)}"))
+        chapter.add(file_name, content)
+        sizes[folder] = sizes.get(folder, 0) + len(content)
+        if chapter.is_complete:
+            del sizes[folder]
+            yield waiting.pop(folder)
+        elif sum(sizes.values()) > _MAX_WAITING_BYTES:
+            raise InputError(
+                f"{path} has over {_MAX_WAITING_BYTES >> 30} GiB of incomplete chapters. "
+                "Unpack it, and name the folder."
+            )
+    for chapter in waiting.values():
+        chapter.checked()
+
+
+def _members(path: Path) -> Iterator[tuple[str, bytes]]:
+    try:
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(path.open("rb"))
+            # Browsers unzip a download and may keep its name.
+            is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+            stream = stack.enter_context(gzip.GzipFile(fileobj=file)) if is_gzip else file
+            archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r:"))
+            while member := archive.next():
+                if not (member.isfile() and _is_wanted(posixpath.basename(member.name))):
+                    continue
+                if member.size > _MAX_FILE_BYTES:
+                    raise InputError(
+                        f"{plain(member.name)} in {path} is larger than the limit of "
+                        f"{_MAX_FILE_BYTES >> 20} MiB. Check that this is LibriSpeech's archive."
+                    )
+                content = archive.extractfile(member)
+                assert content is not None
+                yield member.name, content.read()
+            # gzip compares its checksum only at the end, and tarfile takes a cut for the end.
+            rest = b"".join(iter(lambda: stream.read(1 << 20)[:1], b""))
+            if not rest:
+                raise EOFError("it has no end marker")
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        raise InputError(
+            f"{path} is truncated or corrupt ({plain(error)}). Delete it, and get a fresh copy."
+        ) from None

@@ -1,0 +1,1 @@
+"""The speech models' shared layers and loss in Flax."""
