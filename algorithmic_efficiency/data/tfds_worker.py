@@ -22,20 +22,20 @@ _MAX_RECORD_BYTES = 64 << 20
 _MAX_IMAGE_PIXELS = 1 << 16
 
 
-class _Damaged(Exception):
+class DamagedError(Exception):
     pass
 
 
-def _tfrecords(path: Path) -> Iterator[bytes]:
+def tfrecords(path: Path) -> Iterator[bytes]:
     """TFDS leaves this framing to TensorFlow: length, its checksum, payload, its checksum."""
     import google_crc32c
 
     def check(data: bytes, stored: bytes) -> None:
         if len(stored) < 4:
-            raise _Damaged(f"{path.name} is cut short")
+            raise DamagedError(f"{path.name} is cut short")
         crc = google_crc32c.value(data)
         if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != int.from_bytes(stored, "little"):
-            raise _Damaged(f"{path.name} has a wrong checksum before byte {file.tell():,}")
+            raise DamagedError(f"{path.name} has a wrong checksum before byte {file.tell():,}")
 
     with path.open("rb") as file:
         while header := file.read(8):
@@ -43,7 +43,7 @@ def _tfrecords(path: Path) -> Iterator[bytes]:
             (length,) = struct.unpack("<Q", header)
             if length > _MAX_RECORD_BYTES:
                 limit = f"{_MAX_RECORD_BYTES >> 20} MiB"
-                raise _Damaged(f"{path.name} has a record larger than the limit of {limit}")
+                raise DamagedError(f"{path.name} has a record larger than the limit of {limit}")
             payload = file.read(length)
             check(payload, file.read(4))
             yield payload
@@ -59,10 +59,10 @@ def _array_records(path: Path) -> Iterator[bytes]:
             yield from reader.read(start, min(start + _CHUNK_RECORDS, count))
         reader.close()
     except (RuntimeError, ValueError) as error:
-        raise _Damaged(f"{path.name} is cut short or corrupt ({error})") from None
+        raise DamagedError(f"{path.name} is cut short or corrupt ({error})") from None
 
 
-_READERS = {"tfrecord": _tfrecords, "array_record": _array_records}
+_READERS = {"tfrecord": tfrecords, "array_record": _array_records}
 
 
 def _records(file_format: str, shards: Sequence[tuple[Path, int]]) -> Iterator[bytes]:
@@ -72,7 +72,7 @@ def _records(file_format: str, shards: Sequence[tuple[Path, int]]) -> Iterator[b
             count += 1
             yield record
         if count != expected:
-            raise _Damaged(f"{path.name} has {count:,} records, not the {expected:,} listed")
+            raise DamagedError(f"{path.name} has {count:,} records, not the {expected:,} listed")
 
 
 def _pixels(encoded: bytes) -> bytes:
@@ -81,10 +81,12 @@ def _pixels(encoded: bytes) -> bytes:
     try:
         with Image.open(io.BytesIO(encoded), formats=("PNG", "JPEG")) as image:
             if image.width * image.height > _MAX_IMAGE_PIXELS:
-                raise _Damaged(f"an image has more than the limit of {_MAX_IMAGE_PIXELS:,} pixels")
+                raise DamagedError(
+                    f"an image has more than the limit of {_MAX_IMAGE_PIXELS:,} pixels"
+                )
             return image.tobytes()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise _Damaged(f"an image cannot be decoded ({error})") from None
+        raise DamagedError(f"an image cannot be decoded ({error})") from None
 
 
 def _column(name: str, features: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +108,7 @@ def _column(name: str, features: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]
     if kinds == {"bytes_list"}:
         images = [b"".join(map(_pixels, feature.bytes_list.value)) for feature in features]
         return np.frombuffer(b"".join(images), np.uint8), np.array([len(each) for each in images])
-    raise _Damaged(f"a record lacks the feature {name!r}")
+    raise DamagedError(f"a record lacks the feature {name!r}")
 
 
 def _layout(folder: Path, splits: Sequence[str]) -> tuple[str, dict[str, list[tuple[Path, int]]]]:
@@ -133,15 +135,15 @@ def _layout(folder: Path, splits: Sequence[str]) -> tuple[str, dict[str, list[tu
         raise
     # TFDS has no error type of its own for metadata that it cannot use.
     except Exception as error:
-        raise _Damaged(f"TFDS cannot read its metadata ({str(error)[:300]})") from None
+        raise DamagedError(f"TFDS cannot read its metadata ({str(error)[:300]})") from None
     if file_format not in _READERS:
-        raise _Damaged(f"its format is {file_format}, not {' or '.join(_READERS)}")
+        raise DamagedError(f"its format is {file_format}, not {' or '.join(_READERS)}")
     for split in splits:
         if split not in shards:
-            raise _Damaged(f"it lists no {split} records")
+            raise DamagedError(f"it lists no {split} records")
         for path, _ in shards[split]:
             if not path.is_file():
-                raise _Damaged(f"{path.name} is missing")
+                raise DamagedError(f"{path.name} is missing")
     return file_format, shards
 
 
@@ -157,7 +159,7 @@ def _messages(folder: Path, splits: Sequence[str], names: Sequence[str]) -> Iter
             try:
                 maps = [tf_example_pb2.Example.FromString(each).features.feature for each in chunk]
             except DecodeError:
-                raise _Damaged(f"a {split} record is not a tf.train.Example") from None
+                raise DamagedError(f"a {split} record is not a tf.train.Example") from None
             yield split, {name: _column(name, [each[name] for each in maps]) for name in names}
     yield None
 
@@ -172,7 +174,7 @@ def main(folder: str, splits: str, features: str) -> None:
             for message in _messages(Path(folder), splits.split(","), features.split(",")):
                 pickle.dump(("data", message), pipe)
                 pipe.flush()
-        except (_Damaged, OSError) as error:
+        except (DamagedError, OSError) as error:
             pickle.dump(("error", str(error)), pipe)
 
 

@@ -142,6 +142,15 @@ class PyTorchClassifier(PyTorchWorkload):
         return masked_loss(losses, mask_batch)
 
 
+class PyTorchImageClassifier(PyTorchClassifier):
+    """For a pipeline whose images have their channels last. The model gets them first."""
+
+    def place(self, batch: Batch) -> Batch:
+        placed = super().place(batch)
+        # On the device, where it costs least.
+        return {**placed, "inputs": placed["inputs"].permute(0, 3, 1, 2).contiguous()}
+
+
 def masked_loss(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, torch.Tensor]:
     """The result of `loss_fn`, from the unmasked loss of each example."""
     if mask is None:

@@ -1,0 +1,68 @@
+"""Which part of an image is used, and its resizing. A window is (top, left, height, width)."""
+
+import functools
+
+import cv2
+import numpy as np
+from scipy import sparse
+
+_ATTEMPTS = 10
+_RATIOS = 3 / 4, 4 / 3
+_MIN_AREA, _MIN_COVERED = 0.08, 0.1
+# What `random_windows` takes for each image.
+RANDOM_NUMBERS = 2 * _ATTEMPTS + 2
+
+
+def central_windows(sizes: np.ndarray) -> np.ndarray:
+    """From (n, 2) heights and widths: the central square of 7/8 of the shorter side."""
+    side = np.maximum(sizes.min(axis=1, keepdims=True) * 7 // 8, 1)
+    return np.hstack([(sizes - side + 1) // 2, side, side])
+
+
+def random_windows(sizes: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """The first of ten attempts that fits. Each draws an aspect ratio, and then a height."""
+    full_height, full_width = sizes[:, :1].astype(np.int64), sizes[:, 1:].astype(np.int64)
+    area = full_height * full_width
+    for_ratio, for_height, for_place = np.split(uniforms, [_ATTEMPTS, 2 * _ATTEMPTS], axis=1)
+    ratio = _RATIOS[0] + (_RATIOS[1] - _RATIOS[0]) * for_ratio
+    # The greatest height whose rounded width still fits.
+    tallest = np.minimum(np.ceil((full_width + 0.5) / ratio) - 1, full_height)
+    shortest = np.minimum(np.rint(np.sqrt(_MIN_AREA * area / ratio)), tallest)
+    height = shortest + np.floor(for_height * (tallest - shortest + 1))
+    width = np.rint(height * ratio)
+    fits = (height * width >= _MIN_COVERED * area) & (width <= full_width)
+
+    rows, first = np.arange(len(sizes)), fits.argmax(axis=1)
+    shape = np.stack([height[rows, first], width[rows, first]], axis=1).astype(np.int64)
+    corner = (for_place * (sizes - shape + 1)).astype(np.int64)
+    # The benchmark's sampler reports failure by returning the whole image, so both fall back.
+    found = fits.any(axis=1) & (shape != sizes).any(axis=1)
+    return np.where(found[:, None], np.hstack([corner, shape]), central_windows(sizes))
+
+
+def resize(pixels: np.ndarray, side: int, mirrored: bool) -> np.ndarray:
+    """To (side, side, 3) floats: bicubic, with no antialiasing and no clipping.
+
+    No imaging library has this filter. Pillow's antialiases, and OpenCV's is a sharper cubic.
+    """
+    height, width, _ = pixels.shape
+    columns = cv2.transpose(pixels).astype(np.float32).reshape(width, -1)
+    columns = _weights(width, side, mirrored) @ columns
+    rows = cv2.transpose(columns.reshape(side, height, 3)).reshape(height, -1)
+    return (_weights(height, side, False) @ rows).reshape(side, side, 3)
+
+
+@functools.lru_cache(maxsize=2048)
+def _weights(length: int, side: int, reverse: bool) -> sparse.csr_array:
+    """A (side, length) matrix of Keys' kernel with a = -0.5, between the centres of pixels."""
+    centres = (np.arange(side) + 0.5) * length / side - 0.5
+    centres = centres[::-1, None] if reverse else centres[:, None]
+    taps = np.floor(centres) + np.arange(-1, 3)
+    x = np.abs(taps - centres)
+    weights = np.where(x <= 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
+    # At a border, the taps that remain share the whole weight.
+    weights *= (taps >= 0) & (taps < length)
+    weights /= weights.sum(axis=1, keepdims=True)
+    columns = taps.clip(0, length - 1).astype(np.int32).ravel()
+    starts = np.arange(0, 4 * side + 1, 4, dtype=np.int32)
+    return sparse.csr_array((weights.astype(np.float32).ravel(), columns, starts), (side, length))

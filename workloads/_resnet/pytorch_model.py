@@ -1,0 +1,104 @@
+"""The residual network in PyTorch."""
+
+import collections
+import itertools
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from algorithmic_efficiency.backends.pytorch import layers
+from algorithmic_efficiency.backends.pytorch.workload import PyTorchImageClassifier
+
+from . import BATCH_NORM_DECAY, BATCH_NORM_EPSILON, HEAD_STDDEV, Block, Convolution, ResNetConfig
+
+
+class _BatchNorm(nn.BatchNorm2d):
+    """Keeps a running average of the biased variance, as Flax does."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, BATCH_NORM_EPSILON, 1 - BATCH_NORM_DECAY)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        if not (self.training and self.track_running_stats):
+            return super().forward(values)
+        assert self.running_var is not None and self.momentum is not None
+        # The fused kernel adds in the unbiased variance, so it gets the average on that scale.
+        count = values.numel() // self.num_features
+        correction = count / max(count - 1, 1)
+        unbiased = self.running_var * correction
+        statistics = self.running_mean, unbiased
+        values = functional.batch_norm(
+            values, *statistics, self.weight, self.bias, True, self.momentum, self.eps
+        )
+        self.running_var.copy_(unbiased / correction)
+        return values
+
+
+class _SameConvolution(nn.Conv2d):
+    """At stride 2, pads an even side only at its end, as Flax does."""
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        height, width = values.shape[-2:]
+        return super().forward(functional.pad(values, (width % 2, 1, height % 2, 1)))
+
+
+def _convolution(shape: Convolution) -> nn.Conv2d:
+    if (shape.size, shape.stride) == (3, 2):
+        return layers.lecun(_SameConvolution(*shape, bias=False))
+    return layers.lecun(nn.Conv2d(*shape, padding=shape.size // 2, bias=False))
+
+
+class _Block(nn.Module):
+    def __init__(self, config: ResNetConfig, block: Block) -> None:
+        super().__init__()
+        self._activation, self._depth = layers.ACTIVATIONS[config.activation], len(block.branch)
+        for number, shape in enumerate(block.branch, 1):
+            self.add_module(f"conv{number}", _convolution(shape))
+            self.add_module(f"bn{number}", norm := _BatchNorm(shape.outputs))
+        nn.init.constant_(norm.weight, config.branch_scale)
+        self.downsample: nn.Module = nn.Identity()
+        if shortcut := block.shortcut:
+            self.downsample = nn.Sequential(
+                collections.OrderedDict(
+                    conv=_convolution(shortcut), bn=_BatchNorm(shortcut.outputs)
+                )
+            )
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        values = inputs
+        for number in range(1, self._depth + 1):
+            values = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(values))
+            if number < self._depth:
+                values = self._activation(values)
+        return self._activation(self.downsample(inputs) + values)
+
+
+class ResNet(nn.Module):
+    def __init__(self, config: ResNetConfig, classes: int) -> None:
+        super().__init__()
+        self._activation, self._pools = layers.ACTIVATIONS[config.activation], config.is_large
+        self.conv1, self.bn1 = _convolution(config.stem()), _BatchNorm(config.width)
+        blocks = list(config.layout())
+        self._stages = []
+        for stage, members in itertools.groupby(blocks, lambda block: block.stage):
+            self._stages.append(name := f"layer{stage + 1}")
+            self.add_module(name, nn.Sequential(*(_Block(config, block) for block in members)))
+        self.fc = nn.Linear(blocks[-1].branch[-1].outputs, classes)
+        nn.init.normal_(self.fc.weight, std=HEAD_STDDEV)
+        nn.init.zeros_(self.fc.bias)
+
+    def forward(self, images: torch.Tensor, dropout_rate: float = 0.0) -> torch.Tensor:
+        values = self._activation(self.bn1(self.conv1(images)))
+        if self._pools:
+            values = functional.max_pool2d(values, 3, stride=2, padding=1)
+        for name in self._stages:
+            values = getattr(self, name)(values)
+        return self.fc(values.mean(dim=(2, 3)))
+
+
+class Workload(PyTorchImageClassifier):
+    output_layer = "fc"
+
+    def build_model(self) -> nn.Module:
+        return ResNet(self.model_config, self.pipeline.num_outputs)
