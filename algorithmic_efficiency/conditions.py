@@ -1,7 +1,7 @@
 """The rules that one run is held to: its version's, with the changes that its flags ask for."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from algorithmic_efficiency import rules
@@ -25,7 +25,10 @@ class Conditions:
         return submission_s < self.budget_s and steps <= self.budget_steps
 
 
-def resolve(config: RunConfig, spec: WorkloadSpec) -> Conditions:
+def resolve(
+    config: RunConfig, spec: WorkloadSpec, restate: Callable[[rules.Goal], rules.Goal] | None = None
+) -> Conditions:
+    """`restate` gives the goal of a --workload_targets file in place of the usual one."""
     home = rules.default_version(spec.name)
     version = rules.version(config.benchmark_version) if config.benchmark_version else home
     departures = []
@@ -41,6 +44,9 @@ def resolve(config: RunConfig, spec: WorkloadSpec) -> Conditions:
             f"Set --benchmark_version to one of: {', '.join(valid)}."
         )
 
+    if restate and (stated := restate(goal)) != goal:
+        goal = stated
+        departures.append("--workload_targets")
     if config.workload_options:
         spec, goal = _apply_options(config.workload_options, spec, goal)
         departures.append(f"--workload_options={','.join(config.workload_options)}")
@@ -60,6 +66,8 @@ def resolve(config: RunConfig, spec: WorkloadSpec) -> Conditions:
         departures.append(f"--eval_splits={','.join(config.eval_splits)}")
     if config.skip_evals:
         departures.append("--skip_evals")
+    if config.stop_when_beaten:
+        departures.append("--stop_when_beaten")
 
     factor = version.budget_factor(config.tuning_ruleset)
     return Conditions(

@@ -27,6 +27,8 @@ class RunConfig:
     hparam_end_index: int | None
     rng_seed: int | None
     max_global_steps: int | None
+    stop_when_beaten: bool
+    submission_hash: str | None
 
     data_dir: str
     imagenet_v2_data_dir: str | None
@@ -39,6 +41,7 @@ class RunConfig:
     skip_evals: bool
     validation_target: float | None
     workload_options: tuple[str, ...]
+    workload_targets: str | None
 
     device: str
     jax_layout: str

@@ -70,8 +70,13 @@ class Loop:
         profiler: Profiler,
         record: Callable[[dict[str, Any]], None],
         save: Callable[[], None],
+        to_beat: Callable[[], tuple[float, float]],
     ) -> None:
-        """`record` gets each evaluation's row. `save` is called wherever a checkpoint belongs."""
+        """`record` gets each evaluation's row. `save` is called wherever a checkpoint belongs.
+
+        `to_beat` gives the seconds and the steps after which the trial is of no more use.
+        """
+        self._to_beat, self._rival = to_beat, to_beat()
         self._plan, self._backend, self._conditions = plan, plan.backend, plan.conditions
         self._workload, self._hyperparameters = workload, hyperparameters
         self._training, self._progress, self._launch = training, progress, launch
@@ -150,6 +155,8 @@ class Loop:
         counts_batches = self._conditions.goal.budget_steps is not None
         pause_step = min(self._next_eval_step, self._conditions.budget_steps)
         pause_s = min(self._next_eval_s, self._conditions.budget_s)
+        if not counts_batches:
+            pause_s = min(pause_s, self._rival[0])
         vote = self._backend.vote if self._backend.topology.world_size > 1 else bool
         # Drops a vote that was cast before the last pause.
         vote(False)
@@ -280,6 +287,12 @@ class Loop:
             return "budget"
         if progress.declared_complete:
             return "submission"
+        self._rival = rival_s, rival_steps = self._to_beat()
+        # A budget in steps is scored in steps too, so there it must have lost both races.
+        if progress.totals.submission >= rival_s and (
+            conditions.goal.budget_steps is None or progress.counted_steps >= rival_steps
+        ):
+            return "beaten"
         return "max_global_steps" if progress.global_step >= self._max_global_steps else None
 
     def _switch(self, account: Account) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency import conditions, display, registry, rng, submission, topology, tuning
+from algorithmic_efficiency import display, goal_file, registry, rng, submission, topology, tuning
 from algorithmic_efficiency.backend import Backend
 from algorithmic_efficiency.compat import current, layout
 from algorithmic_efficiency.config import RunConfig
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 def run(config: RunConfig) -> None:
     place = topology.detect(os.environ)
     _speak(place.rank == 0)
-    _check_installed(config)
+    check_installed(config)
 
     @functools.cache
     def start_backend() -> Backend:
@@ -66,7 +66,7 @@ def _make_plan(
     config: RunConfig, start_backend: Callable[[], Backend], is_alone: bool
 ) -> tuple[Plan, Points]:
     # The checks that need no framework come first, so that a typing mistake costs no wait.
-    rules = conditions.resolve(config, registry.workload(config.workload))
+    rules = goal_file.resolve(config)
     # From here on, a workload that was given by its path goes by its name.
     config = dataclasses.replace(config, workload=rules.spec.name)
     source, bundled_space = submission.locate(config.submission_path, config.framework)
@@ -76,6 +76,7 @@ def _make_plan(
     spec = rules.spec
     data_dir = Path(config.data_dir).expanduser()
     prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), data_dir)
+    goal_file.warn_if_calibrated_otherwise(config, prepared.content_hash)
 
     backend = start_backend()
     current.enter(config.framework, backend)
@@ -83,6 +84,11 @@ def _make_plan(
         stamp = backend.gather(time.strftime("-%Y-%m-%d-%H-%M-%S"))[0]
         config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)
     functions = submission.load(source)
+    if config.submission_hash not in (None, functions.source_hash):
+        raise InputError(
+            f"{source} has changed: its source hash was {config.submission_hash}, and is now "
+            f"{functions.source_hash}. Restore the earlier file."
+        )
     if (stages := functions.pipeline_stages(spec)) > 1:
         backend.divide_into_stages(stages)
     _speak(backend.reports)
@@ -151,7 +157,7 @@ def _choose_points(config: RunConfig, bundled_space: Path | None) -> Points:
     return dict(numbered)
 
 
-def _check_installed(config: RunConfig) -> None:
+def check_installed(config: RunConfig) -> None:
     framework = config.framework
     modules = ("jax", "flax", "optax") if framework == "jax" else ("torch",)
     require_extra(framework, f"--framework={framework}", *modules)
@@ -196,7 +202,7 @@ def _run_trials(plan: Plan, points: Points, watchdog: Watchdog | None) -> None:
             summary = earlier.get(number, fresh)
             if summary.hyperparameters != point:
                 _log.warning("Trial %d keeps the hyperparameters that it began with.", number)
-            if _is_finished(summary, config):
+            if summary.is_finished(config):
                 _log.info("Trial %d has already finished.", number)
                 summaries.append(summary)
                 continue
@@ -226,9 +232,3 @@ def _run_trials(plan: Plan, points: Points, watchdog: Watchdog | None) -> None:
         experiment.release()
         if summaries and backend.reports:
             print(display.describe_results(plan, summaries), flush=True)
-
-
-def _is_finished(summary: Summary, config: RunConfig) -> bool:
-    if summary.end_reason == "max_global_steps":
-        return summary.global_step >= (config.max_global_steps or math.inf)
-    return summary.end_reason is not None

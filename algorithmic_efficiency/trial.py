@@ -20,7 +20,7 @@ from algorithmic_efficiency.loop import Loop, Progress, Training, has_diverged
 from algorithmic_efficiency.plan import Plan
 from algorithmic_efficiency.profiler import Profiler
 from algorithmic_efficiency.records import files, metadata
-from algorithmic_efficiency.records.summary import Status, Summary
+from algorithmic_efficiency.records.summary import Status, Summary, best_of_others
 from algorithmic_efficiency.records.trial_log import TrialLog
 
 _log = logging.getLogger(__name__)
@@ -90,6 +90,7 @@ class Trial:
                 profiler=self._profiler,
                 record=self._profiler.timed("logging", self._record),
                 save=self._profiler.timed("checkpoint", self._save),
+                to_beat=self._to_beat,
             )
             self._display = TrialDisplay(self._plan, self._progress, loop.clock, self._log)
             with contextlib.ExitStack() as stack:
@@ -167,6 +168,11 @@ class Trial:
             (self._folder / f"profile_{launch}.txt").write_text(report + "\n")
             _log.info("Profile of trial %d:\n%s", self._summary.trial, report)
 
+    def _to_beat(self) -> tuple[float, float]:
+        if not self._plan.config.stop_when_beaten:
+            return math.inf, math.inf
+        return self._backend.on_first_rank(lambda: best_of_others(self._folder))
+
     def _record(self, row: dict[str, Any]) -> None:
         if self._log is not None:
             self._log.append_evaluation(row)
@@ -203,6 +209,8 @@ class Trial:
         totals = Totals(**state["progress"].pop("totals"))
         progress = self._progress = Progress(**state["progress"], totals=totals)
         self._kept_rows = state["log_rows"]
+        if progress.end_reason == "beaten" and not self._plan.config.stop_when_beaten:
+            progress.end_reason = None
         if progress.global_step >= (self._plan.config.max_global_steps or math.inf):
             if not progress.evaluation_pending:
                 progress.end_reason = progress.end_reason or "max_global_steps"
@@ -220,6 +228,8 @@ class Trial:
             or not all(self._backend.gather(self._backend.all_finite(self._training.params)))
         ):
             return "diverged"
+        if progress.end_reason == "beaten":
+            return "beaten"
         has_target = self._plan.conditions.goal.validation_target is not None
         return "missed" if has_target and not self._plan.config.skip_evals else "finished"
 

@@ -1,15 +1,16 @@
 """Search spaces: from a JSON file, in either of AlgoPerf's formats, to each trial's point."""
 
 import collections
+import contextlib
 import json
 import keyword
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency import halton, spec
+from algorithmic_efficiency import halton, rng, spec
 from algorithmic_efficiency.errors import InputError
 
 MAX_BYTES = 1 << 20
@@ -23,8 +24,37 @@ _log = logging.getLogger(__name__)
 
 def read_points(path: Path, count: int) -> list[Point]:
     """The points of the first `count` trials; fewer if the file is a shorter list."""
-    try:
+    with _faults_of(path):
         return points_of(_read(path), count)
+
+
+def deal(path: Path, count: int, studies: int, block: int, seed: int) -> list[list[Point]]:
+    """The `count` points of each study. Asking for more studies changes none of the earlier ones.
+
+    Every `block` studies share out, at random, the next quasirandom points. A list of up to `count`
+    points goes whole to every study, and of a longer one each draws its own sample.
+    """
+
+    def shuffled(points: list[Point], turn: int) -> list[Point]:
+        return [points[i] for i in rng.permutation(rng.derive_seed(seed), turn, len(points))]
+
+    with _faults_of(path):
+        space = _read(path)
+        if isinstance(space, list):
+            points = points_of(space, max(count, len(space)))
+            if len(points) <= count:
+                return [points] * studies
+            return [shuffled(points, study)[:count] for study in range(studies)]
+        size, blocks = count * block, math.ceil(studies / block)
+        points = points_of(space, size * blocks)
+    pack = [p for turn in range(blocks) for p in shuffled(points[turn * size :][:size], turn)]
+    return [pack[study * count :][:count] for study in range(studies)]
+
+
+@contextlib.contextmanager
+def _faults_of(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"Cannot read the search space {path}: {error.strerror}.") from None
     except (ValueError, OverflowError) as error:

@@ -21,11 +21,13 @@ _ALIASES = {
     "target_metric_name": "metric",
     "validation_target_value": "validation_target",
     "max_allowed_runtime_sec": "budget_s",
+    "test_target_value": "test_target",
+    "eval_period_time_sec": "eval_period_s",
     "held_out_workloads": "held_out",
 }
 _AMOUNTS = ("budget_s", "budget_steps", "step_hint")
 _FIELDS = {"metric", "better", "validation_target", "base", *_AMOUNTS}
-_RUNNER_FIELDS = {"test_target", "test_target_value", "eval_period_s", "eval_period_time_sec"}
+_RUNNER_FIELDS = {"test_target", "eval_period_s", "eval_period_steps", "calibration"}
 _EXAMPLE = '{"workloads": {"ogbg": {"validation_target": 0.25}}}'
 
 
@@ -84,6 +86,8 @@ class TargetsFile:
     targets: dict[str, Target]
     scored: tuple[str, ...]
     held_out: dict[str, str]
+    # By workload, what only the runner reads.
+    for_runner: dict[str, dict[str, Any]]
 
 
 def read_file(path: Path, findings: Findings) -> TargetsFile:
@@ -123,7 +127,7 @@ def _parse(content: dict[str, Any], findings: Findings) -> TargetsFile:
     if not scored or set(scored) & set(variants):
         raise ValueError("it needs at least one scored workload, and none that is also held out")
 
-    targets = {}
+    targets, for_runner = {}, {}
     held_out: dict[str, Any] = {}
     for name, entry in {**{name: {} for name in scored}, **workloads, **variants}.items():
         if not isinstance(entry, dict):
@@ -135,12 +139,13 @@ def _parse(content: dict[str, Any], findings: Findings) -> TargetsFile:
                 raise ValueError(f'{name!r} has the unknown key {key!r} and no "validation_target"')
             findings.add(Kind.IGNORED, f"the key {key!r} of {name} in --workload_targets")
         targets[name] = _target(name, entry)
+        for_runner[name] = {key: entry[key] for key in _RUNNER_FIELDS & entry.keys()}
         if name in variants:
             prefixes = [base for base in scored if name.startswith(f"{base}_")]
             held_out[name] = entry.get("base", max(prefixes, key=len, default=None))
             if held_out[name] not in scored:
                 raise ValueError(f'{name!r} needs a "base" out of {", ".join(scored)}')
-    return TargetsFile(targets=targets, scored=scored, held_out=held_out)
+    return TargetsFile(targets=targets, scored=scored, held_out=held_out, for_runner=for_runner)
 
 
 def _names(value: Any, key: str) -> list[str]:
@@ -161,19 +166,19 @@ def _target(name: str, entry: dict[str, Any]) -> Target:
     if better not in ("higher", "lower"):
         raise ValueError(f'{name!r} needs "better": "higher" or "lower", for the metric {metric!r}')
 
-    value = _number(name, entry, "validation_target")
+    value = number(name, entry, "validation_target")
     if value is None:
         if not goal or goal.metric != metric:
             raise ValueError(f'{name!r} needs a "validation_target"')
         value = goal.validation_target
-    amounts = {key: _number(name, entry, key) for key in _AMOUNTS}
+    amounts = {key: number(name, entry, key) for key in _AMOUNTS}
     for key, amount in amounts.items():
         if amount is not None and amount <= 0:
             raise ValueError(f"{key} of {name!r} is {amount:g}, but must be above 0")
     return Target(metric=metric, higher_is_better=better == "higher", value=value, **amounts)
 
 
-def _number(name: str, entry: dict[str, Any], key: str) -> float | None:
+def number(name: str, entry: dict[str, Any], key: str) -> float | None:
     if key not in entry:
         return None
     try:

@@ -216,7 +216,8 @@ def test_a_trial_saved_in_format_1_resumes(tmp_path, framework):
     settings = {
         "submission_path": samples / f"{framework}_submission.py",
         "framework": framework,
-        "workload_options": "width=2",
+        "workload_options": "width=2,step_hint=100",
+        "validation_target": 0.99,
         "eval_period_steps": 4,
         "max_global_steps": 8,
     }

@@ -87,12 +87,11 @@ def _not_installed(framework: str) -> InputError | None:
 
 def _config(values: flags.FlagValues, scratch: str, data_dir: Path) -> RunConfig:
     """The runner's defaults, with what all frameworks share."""
-    given = flags.FlagValues()
-    run.define_flags(given)
-    given.mark_as_parsed()
-    shared = {name: values[name].value for name in ("submission_path", "workload", "jax_layout")}
-    shared |= {"experiment_dir": scratch, "experiment_name": "whole", "data_dir": str(data_dir)}
-    # Each examination replaces the framework.
-    for name, value in {**shared, "framework": "pytorch"}.items():
-        given[name].value = value
-    return run.to_config(given)
+    return run.config_with(
+        **{name: values[name].value for name in ("submission_path", "workload", "jax_layout")},
+        experiment_dir=scratch,
+        experiment_name="whole",
+        data_dir=str(data_dir),
+        # Each examination replaces it.
+        framework="pytorch",
+    )

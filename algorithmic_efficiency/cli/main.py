@@ -20,6 +20,8 @@ from algorithmic_efficiency.errors import InputError, unknown_name
 # Command -> its module in this package, and its line in the overview.
 COMMANDS = {
     "run": ("run", "Train one submission on one workload."),
+    "study": ("study", "Race submissions over workloads, studies and trials, and score them."),
+    "calibrate": ("calibrate", "Set a workload's target and budget."),
     "score": ("score", "Score a folder of logs and write the report."),
     "data prepare": ("data_prepare", "Download or convert a workload's data."),
     "data verify": ("data_verify", "Check prepared data against its manifest."),

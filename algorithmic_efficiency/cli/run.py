@@ -45,6 +45,8 @@ def define_flags(values: flags.FlagValues) -> None:
     index("hparam_end_index", None, "Run only the trials before this one, counted from 0.")
     number("rng_seed", None, "Every trial's seed follows from this. Default: one is drawn.")
     count("max_global_steps", None, "End each trial after this many steps.")
+    switch("stop_when_beaten", False, "End a trial that can no longer be the fastest. Unofficial.")
+    text("submission_hash", None, "Refuse a submission whose source has another hash.")
 
     text("data_dir", "~/data", "Prepared data, or a folder that the official set-up left.")
     text("imagenet_v2_data_dir", None, "For ImageNet's test split. Other workloads ignore it.")
@@ -58,6 +60,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "validation_target", None, "Replaces the workload's target. Unofficial.", flag_values=values
     )
+    text("workload_targets", None, "Goals, as `algoeff calibrate` writes them. Unofficial.")
     words(
         "workload_options",
         [],
@@ -106,6 +109,16 @@ def to_config(values: flags.FlagValues) -> RunConfig:
     fields["eval_splits"] = tuple(split for split in EVAL_SPLITS if split in fields["eval_splits"])
     fields["workload_options"] = tuple(fields["workload_options"])
     return RunConfig(**fields)
+
+
+def config_with(**given: object) -> RunConfig:
+    """The defaults, but for these flags."""
+    values = flags.FlagValues()
+    define_flags(values)
+    values.mark_as_parsed()
+    for name, value in given.items():
+        values[name].value = value
+    return to_config(values)
 
 
 def main(values: flags.FlagValues) -> int:

@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 from typing import Any, Literal
 
+from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.records import files
 
@@ -13,8 +14,10 @@ FORMAT_VERSION = 1
 FILE_NAME = "summary.json"
 
 # "finished" is the end of a trial that has no target, or is not evaluated.
-Status = Literal["running", "reached", "missed", "finished", "diverged", "failed", "interrupted"]
-EndReason = Literal["targets", "budget", "submission", "max_global_steps", "diverged"]
+Status = Literal[
+    "running", "reached", "missed", "beaten", "finished", "diverged", "failed", "interrupted"
+]
+EndReason = Literal["targets", "budget", "submission", "max_global_steps", "beaten", "diverged"]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -42,6 +45,14 @@ class Summary:
     def score_s(self) -> float:
         return math.inf if self.time_to_target_s is None else self.time_to_target_s
 
+    def is_finished(self, config: RunConfig) -> bool:
+        """A trial that a flag cut short goes on once that flag allows it."""
+        if self.end_reason == "max_global_steps":
+            return self.global_step >= (config.max_global_steps or math.inf)
+        if self.end_reason == "beaten":
+            return config.stop_when_beaten
+        return self.end_reason is not None
+
     def write(self, folder: Path) -> None:
         fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         files.write_json(folder / FILE_NAME, fields)
@@ -60,3 +71,11 @@ def read(folder: Path) -> Summary | None:
         raise InputError(
             f"{path} is damaged ({error}). Restore it, or choose another --experiment_name."
         ) from None
+
+
+def best_of_others(folder: Path) -> tuple[float, float]:
+    """The fewest seconds and steps to the target among the other trials of this one's study."""
+    others = [read(other) for other in folder.parent.glob("trial_*") if other != folder]
+    hits = [(o.score_s, o.steps_to_target) for o in others if o and o.steps_to_target is not None]
+    seconds, steps = zip((math.inf, math.inf), *hits, strict=True)
+    return min(seconds), min(steps)

@@ -1,0 +1,224 @@
+"""Finding a workload's goal, by one procedure that no single algorithm decides.
+
+1. Each baseline is tuned, for the whole budget and with no target.
+2. The best points of the two best baselines are run again, on new seeds.
+3. The target is the best value that all these runs have reached by two thirds of the budget.
+4. If they typically reach it in its first third, the budget shrinks and steps 2 and 3 are repeated.
+"""
+
+import dataclasses
+import decimal
+import json
+import logging
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from algorithmic_efficiency import registry, rng, rules, tuning
+from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.records import files
+from algorithmic_efficiency.study import design, driver
+from algorithmic_efficiency.study.books import Books, Standing
+
+EVALUATIONS = 50
+_FINALISTS = 2
+_DEADLINE, _TOO_EARLY = 2 / 3, 1 / 3
+_ROUNDS = 4
+_DIGITS = 4
+_NEVER = 1e30
+
+_log = logging.getLogger(__name__)
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    # The best validation value so far, negated if lower is better. -inf before there is one.
+    best: np.ndarray
+
+    def by(self, step: float) -> float:
+        return float(self.best[self.steps <= step].max(initial=-math.inf))
+
+    def steps_to(self, level: float) -> float:
+        return float(self.steps[self.best >= level].min(initial=math.inf))
+
+
+class Unfinished(Exception):
+    def __init__(self, standings: Mapping[str, Standing], books: Books) -> None:
+        self.standings, self.books = standings, books
+
+
+def round_budget(steps: float) -> int:
+    """Up to a whole number of evaluation periods."""
+    return EVALUATIONS * math.ceil(steps / EVALUATIONS)
+
+
+def reliable_level(curves: Sequence[Curve], budget: int) -> float:
+    """Rounded to the easier side, and never equal to a value, since a run stops only beyond it."""
+    level = min(curve.by(_DEADLINE * budget) for curve in curves)
+    if not math.isfinite(level):
+        return level
+    context = decimal.Context(prec=_DIGITS, rounding=decimal.ROUND_FLOOR)
+    rounded = context.create_decimal(repr(level))
+    return float(rounded if float(rounded) < level else context.next_minus(rounded))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Calibration:
+    template: RunConfig
+    resources: driver.Resources
+    workload: str
+    baselines: Sequence[str]
+    seeds: int
+    steps: int | None
+
+    def run(self) -> dict[str, Any]:
+        """Returns the workload's entry for the targets file."""
+        (usual,) = design.make(self.template, self.baselines, [self.workload], 1).workloads.values()
+        name, goal = usual.spec.name, usual.goal
+        budget = round_budget(self.steps or goal.step_hint)
+        tuned, curves = self._stage(name, goal, f"tuning_{budget}", budget, None)
+        finalists = _finalists(tuned, curves, budget)
+        for _ in range(_ROUNDS):
+            stage, curves = self._stage(name, goal, f"seeds_{budget}", budget, finalists)
+            reruns = [curve for of_entry in curves.values() for curve in of_entry]
+            level = reliable_level(reruns, budget)
+            if level <= max(curve.by(1) for curve in reruns):
+                raise InputError(
+                    f"The baselines do not reliably improve on an untrained model of {name} within "
+                    f"{budget} steps. Raise --steps or --num_tuning_trials, or check the data."
+                )
+            typical = statistics.median(curve.steps_to(level) for curve in reruns)
+            if typical >= _TOO_EARLY * budget or round_budget(2 * typical) >= budget:
+                break
+            _log.info("The target falls after %d of %d steps. Shortening.", typical, budget)
+            budget, last = round_budget(2 * typical), budget
+        else:
+            budget = last
+            _log.warning("The target of %s still falls early in its budget.", name)
+        facts = Books(stage.folder).read()["workloads"][name]
+        return {
+            "metric": goal.metric,
+            "better": "higher" if goal.higher_is_better else "lower",
+            "validation_target": level if goal.higher_is_better else -level,
+            "budget_steps": budget,
+            "step_hint": budget,
+            "eval_period_steps": budget // EVALUATIONS,
+            "calibration": {
+                "framework": self.template.framework,
+                "data_hash": facts["the data's content hash"],
+                "workload_options": facts["--workload_options"],
+                "batch_size": self.template.batch_size,
+                "baselines": [entry.name for entry in tuned.entries],
+                "num_tuning_trials": self.template.num_tuning_trials,
+                "rng_seed": self.template.rng_seed,
+                "finalists": {
+                    entry: {
+                        "hyperparameters": point,
+                        "steps_to_target": [int(curve.steps_to(level)) for curve in curves[entry]],
+                    }
+                    for entry, point in finalists.items()
+                },
+            },
+        }
+
+    def _stage(
+        self,
+        name: str,
+        goal: rules.Goal,
+        title: str,
+        budget: int,
+        points: Mapping[str, tuning.Point] | None,
+    ) -> tuple[design.Design, dict[str, list[Curve]]]:
+        """A study with no target: of the search spaces, or of `points` on each seed."""
+        sign = 1 if goal.higher_is_better else -1
+        folder = Path(self.template.experiment_dir).expanduser() / name / title
+        open_ended = {
+            "metric": goal.metric,
+            "better": "higher" if goal.higher_is_better else "lower",
+            "validation_target": sign * _NEVER,
+            **dict.fromkeys(("budget_steps", "step_hint"), budget),
+            "eval_period_steps": budget // EVALUATIONS,
+        }
+        file = folder / design.BOOKS / "targets.json"
+        add_to_file(file, name, open_ended)
+        template = dataclasses.replace(
+            self.template,
+            experiment_dir=str(folder),
+            workload_targets=str(file),
+            eval_splits=("validation",),
+            # A point that was lucky on the tuning seed must not meet it again.
+            rng_seed=rng.derive_seed(self.template.rng_seed or 0, points is not None),
+        )
+        stage = design.make(template, self.baselines, [self.workload], self.seeds if points else 1)
+        if points:
+            entries = [
+                design.Entry(e.name, e.path, [[points[e.name]]] * self.seeds, repr(points[e.name]))
+                for e in stage.entries
+                if e.name in points
+            ]
+            stage = dataclasses.replace(stage, entries=entries)
+        # The points that are rerun have already run.
+        resources = dataclasses.replace(
+            self.resources, smoke_test=self.resources.smoke_test and not points
+        )
+        runner = driver.Driver(stage, resources)
+        what = f"{', '.join(points)} on {self.seeds} seeds" if points else "tuning"
+        _log.info("%s: %s, %d trials of %d steps.", name, what, len(stage.jobs()), budget)
+        standings = runner.run()
+        if any(standing.state != "done" for standing in standings.values()):
+            raise Unfinished(standings, runner.books)
+        curves: dict[str, list[Curve]] = {entry.name: [] for entry in stage.entries}
+        for job in stage.jobs():
+            curves[job.entry.name].append(_curve(stage.folder / job.key, goal.metric, sign))
+        return stage, curves
+
+
+def _curve(folder: Path, metric: str, sign: int) -> Curve:
+    reader = registry.scoring_module("eval_log")
+    # A trial may diverge before its first evaluation.
+    if not (folder / reader.FILE_NAME).exists():
+        return Curve(np.zeros(0), np.zeros(0))
+    log, _ = reader.read(folder / reader.FILE_NAME, metric)
+    return Curve(log.steps, np.maximum.accumulate(np.fmax(sign * log.values, -np.inf)))
+
+
+def _finalists(
+    tuned: design.Design, curves: Mapping[str, Sequence[Curve]], budget: int
+) -> dict[str, tuning.Point]:
+    best = []
+    for entry in tuned.entries:
+        values = [curve.by(_DEADLINE * budget) for curve in curves[entry.name]]
+        best.append((max(values), entry.name, entry.deals[0][values.index(max(values))]))
+    best.sort(key=lambda candidate: -candidate[0])
+    return {name: point for _, name, point in best[:_FINALISTS]}
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """The content of a targets file that is to be added to."""
+    if not path.exists():
+        return {
+            "format_version": registry.scoring_module("targets").FORMAT_VERSION,
+            "workloads": {},
+        }
+    findings = registry.scoring_module("findings").Findings()
+    registry.scoring_module("targets").read_file(path, findings)
+    content = registry.scoring_module("files").read_object(path)
+    if "workloads" not in content:
+        raise InputError(f'{path} must spell "workloads" in lower case to be added to.')
+    return content
+
+
+def add_to_file(path: Path, name: str, entry: Mapping[str, Any]) -> None:
+    """Other workloads' goals stay."""
+    content = read_file(path)
+    content["workloads"][name] = json.loads(json.dumps(entry))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_json(path, content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None

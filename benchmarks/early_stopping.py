@@ -1,0 +1,82 @@
+"""What --stop_when_beaten and --validation_only would have saved, by a replay of real logs.
+
+    python -m benchmarks.early_stopping POOL
+
+POOL is a folder of submissions, such as the external-tuning logs of the v0.5 competition. A study's
+trials are taken to run one after another. Each log is cut where the option would have ended its
+trial, and what is left is scored again, by the written rule.
+"""
+
+import dataclasses
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from algorithmic_efficiency import terminal
+from algorithmic_efficiency.scoring import benchmark, folders, leaderboard, times
+from algorithmic_efficiency.scoring.findings import Findings
+from algorithmic_efficiency.scoring.options import Options
+from algorithmic_efficiency.scoring.trials import Pool, Trial
+
+
+def cut(trial: Trial, end_s: float) -> Trial:
+    kept = ~(trial.log.seconds > end_s)
+    columns = {k: v[kept] for k, v in vars(trial.log).items() if isinstance(v, np.ndarray)}
+    return dataclasses.replace(trial, log=dataclasses.replace(trial.log, **columns))
+
+
+def replay(
+    pool: Pool, rules: benchmark.Benchmark, when_beaten: bool, at_target: bool
+) -> tuple[Pool, float]:
+    """The logs that would be left, and their hours on the submissions' clocks."""
+    trials, spent_s = [], 0.0
+    for cell in times.cells(pool, rules.targets).values():
+        for outcomes in cell.studies.values():
+            best_s = math.inf
+            for outcome in outcomes:
+                hit_s = outcome.cost("seconds")
+                end_s = min(
+                    np.nanmax(outcome.trial.log.seconds),
+                    best_s if when_beaten else math.inf,
+                    hit_s if at_target else math.inf,
+                )
+                best_s = min(best_s, hit_s)
+                spent_s += end_s
+                trials.append(cut(outcome.trial, end_s))
+    left = tuple(trial for trial in trials if len(trial.log.seconds))
+    return dataclasses.replace(pool, trials=left), spent_s / 3600
+
+
+def scores(pool: Pool, rules: benchmark.Benchmark, options: Options) -> dict[str, float]:
+    cells = times.cells(pool, rules.targets)
+    board = leaderboard.Leaderboard(
+        pool=pool, benchmark=rules, options=options, cells=cells, findings=Findings()
+    )
+    return {entry.submission: entry.score for entry in leaderboard.build(board).standings}
+
+
+def main(folder: Path) -> int:
+    options = Options(submission_directory=folder, trial_rule="fastest", bootstrap_draws=0)
+    pool = folders.read_pool(options, {}, Findings())
+    rules = benchmark.settle(pool, options, None)
+    expected, (_, whole_h) = scores(pool, rules, options), replay(pool, rules, False, False)
+    rows = []
+    for name, *chosen in (
+        ("neither", False, False),
+        ("--stop_when_beaten", True, False),
+        ("--validation_only", False, True),
+        ("both", True, True),
+    ):
+        left, hours = replay(pool, rules, *chosen)
+        same = scores(left, rules, options) == expected
+        rows.append((name, f"{hours:,.0f}", f"{1 - hours / whole_h:.1%}", same))
+    print(terminal.table(("option", "hours", "saved", f"same {len(expected)} scores"), rows))
+    return 0 if all(row[-1] for row in rows) else 1
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_dir():
+        sys.exit(__doc__)
+    sys.exit(main(Path(sys.argv[1])))

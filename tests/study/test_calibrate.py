@@ -1,0 +1,104 @@
+"""Goals from a file, and the calibration that writes one."""
+
+import json
+
+import numpy as np
+import pytest
+
+from algorithmic_efficiency.study import calibration
+from tests.harness import Records, run, timed_goal, write_submission
+from tests.study.support import leaderboard, study
+from tests.support import ROOT, algoeff
+
+GOAL = {"validation_target": 0.99, "budget_steps": 20, "step_hint": 16, "eval_period_steps": 10}
+
+
+def write_goal(folder, name="mnist_mini", **changes):
+    (folder / "goal.json").write_text(json.dumps({"workloads": {name: {**GOAL, **changes}}}))
+    return folder / "goal.json"
+
+
+def test_the_runner_obeys_the_file_and_warns_of_another_calibration(tmp_path):
+    path = write_goal(tmp_path, calibration={"workload_options": ["width=9"]})
+    assert "calibrated with workload_options=" in run(tmp_path, workload_targets=path).stderr
+    records = Records(tmp_path)
+    assert records.column("global_step") == [1, 10, 20, 30]
+    facts = records.json("meta_data_0.json")
+    assert (facts["workload.validation_target_value"], facts["workload.step_hint"]) == (0.99, 16)
+    assert facts["unofficial_reason"] == "--workload_targets"
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"name": "ogbg_mini"}, "no goal for mnist_mini, only for ogbg_mini"),
+        ({"metric": "loss"}, "trains to a target in accuracy"),
+        ({"budget_s": 5}, "both budget_s and budget_steps"),
+        ({"eval_period_steps": 2.5}, "whole number above 0"),
+        ({"eval_period_steps": "often"}, "must be a number"),
+    ],
+)
+def test_a_bad_goal_is_refused(tmp_path, changes, words):
+    assert words in run(tmp_path, workload_targets=write_goal(tmp_path, **changes), status=2).stderr
+
+
+def test_a_timed_trial_stops_once_its_time_passes_the_best(tmp_path):
+    (tmp_path / "space.json").write_text('[{"delay": 0}, {"delay": 0.02}]')
+    # The first trial meets the target at its first evaluation, and is said to have taken 0.5 s.
+    settings = {
+        "submission_path": write_submission(tmp_path, "time.sleep(hyperparameters.delay)"),
+        "tuning_ruleset": "external",
+        "tuning_search_space": tmp_path / "space.json",
+        "num_tuning_trials": 2,
+        "before": timed_goal(budget_s=30, eval_period_s=20)
+        + """
+from algorithmic_efficiency.trial import Trial
+Trial._hit = lambda self: {"score": 0.5, "counted_steps": 1} if self._summary.trial == 1 else None
+from algorithmic_efficiency.workload import BaseWorkload
+answers = iter([True, False])
+BaseWorkload.has_reached_validation_target = lambda *_: next(answers)
+""",
+    }
+    run(tmp_path, "--stop_when_beaten", **settings)
+    second = Records(tmp_path, 2).summary
+    assert second["status"] == "beaten" and second["submission_s"] >= 0.5
+    assert second["global_step"] <= 25
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [((0.81239, 0.9), 0.8123), ((0.875, 0.9), 0.8749), ((-22.451, -20.0), -22.46)],
+)
+def test_the_target_is_just_short_of_the_worst_run_at_the_deadline(values, expected):
+    steps = np.array([1, 200, 250])
+    curves = [calibration.Curve(steps, np.array([-99, value, 99])) for value in values]
+    assert calibration.reliable_level(curves, 300) == expected
+
+
+@pytest.mark.slow
+def test_a_calibrated_workload_is_a_benchmark(tmp_path):
+    spirals, output = ROOT / "examples" / "spirals", write_goal(tmp_path)
+    command = (
+        *("calibrate", f"--workload={spirals}", "--framework=pytorch", f"--output={output}"),
+        *(f"--experiment_dir={tmp_path}", "--baselines=adamw,nesterov", "--num_tuning_trials=2"),
+        *("--num_seeds=2", "--steps=600", "--nosmoke_test"),
+    )
+    algoeff(*command, timeout=900)
+    goals = json.loads(output.read_text())["workloads"]
+    assert goals["mnist_mini"] == GOAL
+    goal = goals["spirals"]
+    assert (
+        goal["validation_target"] > 0.5 and goal["budget_steps"] == 50 * goal["eval_period_steps"]
+    )
+    steps = [
+        s for runs in goal["calibration"]["finalists"].values() for s in runs["steps_to_target"]
+    ]
+    assert len(steps) == 4 and max(steps) <= goal["budget_steps"] * 2 / 3
+    assert np.median(steps) >= goal["budget_steps"] / 3
+
+    settings = {"workloads": spirals, "workload_targets": output, "validation_target": None}
+    done = study(tmp_path, submissions="nesterov,adamw", **settings)
+    assert (
+        f"accuracy {goal['validation_target']:g}" in done.stdout and "calibrated" not in done.stderr
+    )
+    assert leaderboard(tmp_path).keys() == {"nesterov", "adamw"}
