@@ -15,7 +15,8 @@ from algorithmic_efficiency import display, goal_file, registry, rng, submission
 from algorithmic_efficiency.backend import Backend
 from algorithmic_efficiency.compat import current, layout
 from algorithmic_efficiency.config import RunConfig
-from algorithmic_efficiency.data import locate
+from algorithmic_efficiency.data import locate, test_set
+from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.errors import InputError, require_extra
 from algorithmic_efficiency.experiment import Experiment
 from algorithmic_efficiency.interrupts import Interrupted, StopRequest
@@ -23,6 +24,7 @@ from algorithmic_efficiency.plan import Plan
 from algorithmic_efficiency.records.summary import Summary
 from algorithmic_efficiency.trial import Trial
 from algorithmic_efficiency.watchdog import Watchdog
+from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 # A launch's trials by number, with their hyperparameters.
 Points = dict[int, tuning.Point | None]
@@ -74,8 +76,7 @@ def _make_plan(
     if is_alone and not config.append_timestamp:
         Experiment(config, list(points)).check_is_free()
     spec = rules.spec
-    data_dir = Path(config.data_dir).expanduser()
-    prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), data_dir)
+    prepared = open_data(config, spec)
     goal_file.warn_if_calibrated_otherwise(config, prepared.content_hash)
 
     backend = start_backend()
@@ -116,6 +117,17 @@ def _make_plan(
         _check_divides("eval_batch_size", chosen_eval_batch_size, backend)
     _check_ranks_agree({**plan.identity, "the search space": points}, backend)
     return plan, points
+
+
+def open_data(config: RunConfig, spec: WorkloadSpec) -> Prepared:
+    preparer, data_dir = (
+        registry.workload_module(spec, "prepare"),
+        Path(config.data_dir).expanduser(),
+    )
+    prepared = locate.open_data(spec, preparer, data_dir, vars(config))
+    if "test" not in config.eval_splits or config.skip_evals:
+        return prepared
+    return test_set.attach(spec, preparer, prepared, data_dir, config.imagenet_v2_data_dir)
 
 
 def _check_ranks_agree(facts: dict[str, Any], backend: Backend) -> None:

@@ -21,8 +21,8 @@ class WorkloadSpec:
     model: Any
     loss_type: LossType
     dropout_rate: float = 0.0
-    train_mean: float | None = None
-    train_stddev: float | None = None
+    train_mean: float | tuple[float, ...] | None = None
+    train_stddev: float | tuple[float, ...] | None = None
     # Set where the workload, not the submission, chooses the batch size.
     batch_size: int | None = None
     eval_batch_size: int

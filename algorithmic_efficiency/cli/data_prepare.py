@@ -16,14 +16,7 @@ from absl import flags
 from algorithmic_efficiency.errors import InputError
 
 # Those that only some datasets take.
-_RECIPE_FLAGS = (
-    "smiles_column",
-    "label_columns",
-    "split",
-    "tokenizer",
-    "vocab_size",
-    "imagenet_v2_data_dir",
-)
+_RECIPE_FLAGS = ("smiles_column", "label_columns", "split", "tokenizer", "vocab_size")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -78,29 +71,35 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "imagenet_v2_data_dir",
         None,
-        "For ImageNet: where the test set, ImageNet-v2, is. By default, in --source.",
+        "For ImageNet: its test set, as a file, a folder or a mirror's URL. By default it is "
+        "looked for in --source and --data_dir, and else downloaded.",
         flag_values=values,
     )
 
 
 def main(values: flags.FlagValues) -> int:
     from algorithmic_efficiency import registry
+    from algorithmic_efficiency.data import test_set
     from algorithmic_efficiency.data.prepare import prepare
 
     if not values.workload:
         raise InputError(f"Give --workload, one of: {', '.join(registry.workloads())}.")
-    for name in ("source", "data_dir", *_RECIPE_FLAGS):
+    for name in ("source", "data_dir", "imagenet_v2_data_dir", *_RECIPE_FLAGS):
         # An unset shell variable must not start a download, or pick the default columns.
         if values[name].value in ("", []):
             raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
     spec = registry.workload(values.workload)
+    preparer = registry.workload_module(spec, "prepare")
     data = prepare(
         spec,
-        registry.workload_module(spec, "prepare"),
+        preparer,
         Path(values.data_dir),
         source=values.source,
         options={name: values[name].value for name in _RECIPE_FLAGS if values[name].value},
         overwrite=values.overwrite,
     )
     print(data.describe())
+    places = Path(values.data_dir), values.source, values.imagenet_v2_data_dir
+    if test := test_set.prepare_beside(spec, preparer, data, *places, overwrite=values.overwrite):
+        print(test.describe())
     return 0

@@ -34,7 +34,11 @@ def main(values: flags.FlagValues) -> int:
         preparer = registry.workload_module(spec, "prepare")
         folders = [locate.existing_folder(spec, preparer, data_dir)]
     else:
-        datasets = sorted({spec.dataset for spec in registry.workloads().values()})
+        specs = registry.workloads().values()
+        # The recipes include test sets that are datasets of their own.
+        datasets = sorted(
+            {n for s in specs for n in registry.workload_module(s, "prepare").RECIPES}
+        )
         folders = [found for name in datasets if (found := locate.find_prepared(name, data_dir))]
         if not folders and (data_dir / store.MANIFEST).exists():
             folders = [data_dir]

@@ -21,7 +21,7 @@ _RUN_FLAGS = (
     *("framework", "data_dir", "imagenet_v2_data_dir", "librispeech_tokenizer_vocab_path"),
     *("batch_size", "eval_batch_size", "workload_options", "device", "jax_layout"),
     *("torch_compile", "set_pytorch_max_split_size", "pytorch_eval_num_workers"),
-    "save_checkpoints",
+    *("input_workers", "save_checkpoints"),
 )
 
 _log = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ Under `jit`, arrays have their natural shapes. Under `pmap`, each has a leading 
 """
 
 import logging
+import typing
 from collections.abc import Sequence
 
 from algorithmic_efficiency.backend import Backend
@@ -61,4 +62,6 @@ def adapt(
     from algorithmic_efficiency.compat import pmap
 
     pmap.replicate_along_batch()
-    return pmap.StackingPipeline(pipeline), pmap.with_device_axis(workload_class)
+    return typing.cast(Pipeline, pmap.StackingPipeline(pipeline)), pmap.with_device_axis(
+        workload_class
+    )

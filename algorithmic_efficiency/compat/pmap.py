@@ -15,35 +15,30 @@ from flax import jax_utils
 
 from algorithmic_efficiency import nesting, spec
 from algorithmic_efficiency.backends.jax import sharding
-from algorithmic_efficiency.data.pipeline import Batch, Pipeline
-from algorithmic_efficiency.metrics import Metrics
+from algorithmic_efficiency.data.pipeline import Batch, Draw, Pipeline
 from algorithmic_efficiency.workload import BaseWorkload
 
 _log = logging.getLogger(__name__)
 
 
-class StackingPipeline(Pipeline):
-    """Stacks shards instead of joining them, so indices into a shard stay local to it."""
+class StackingPipeline:
+    """Stacks shards instead of joining them, so indices into a shard stay local to it.
+
+    Not a subclass: that would put Pipeline's defaults in place of the workload's own methods.
+    """
 
     def __init__(self, plain: Pipeline) -> None:
-        super().__init__(plain.spec, plain.prepared)
         self.plain = plain
 
-    def size(self, split: str) -> int:
-        return self.plain.size(split)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.plain, name)
 
-    def fit(self, split: str, indices: np.ndarray, shard_size: int) -> int:
-        return self.plain.fit(split, indices, shard_size)
-
-    def assemble(self, split: str, indices: np.ndarray, shard_size: int) -> Batch:
-        shard = self.plain.assemble(split, indices, shard_size)
+    def assemble_training(self, indices: np.ndarray, shard_size: int, draw: Draw) -> Batch:
+        shard = self.plain.assemble_training(indices, shard_size, draw)
         return nesting.map_leaves(lambda array, _: array[np.newaxis], shard)
 
     def join(self, shards: Sequence[Batch]) -> Batch:
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *shards)
-
-    def metrics(self, split: str) -> Metrics:
-        return self.plain.metrics(split)
 
 
 def replicate_along_batch() -> None:

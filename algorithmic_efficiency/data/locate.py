@@ -23,7 +23,9 @@ SUBFOLDER = "algoeff"
 _MAX_HASHED_BYTES = 64 << 20
 
 
-def open_data(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) -> Prepared:
+def open_data(
+    spec: WorkloadSpec, preparer: ModuleType, data_dir: Path, flags: Options | None = None
+) -> Prepared:
     """The data of a run. Makes a mini or converts an official folder, and never downloads."""
     recipe: Bundled | External = preparer.RECIPES[spec.dataset]
     data_dir = data_dir.expanduser()
@@ -36,14 +38,24 @@ def open_data(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) -> Prepa
                 "%s. Install %s and delete %s.", data.unofficial_reason, recipe.package, data.folder
             )
         return data
+    given = flags or {}
+    options = {option: given[flag] for flag, option in recipe.run_flags.items() if given.get(flag)}
     # What the user prepared is never replaced unasked.
-    if folder and _is_the_users(folder):
-        return _open(folder, spec)
-    if data_dir.is_dir() and (source := find_source(recipe, data_dir, {})):
-        return _open_converted(spec.dataset, source, data_dir)
-    if folder:
-        return _open(folder, spec)
-    raise _not_prepared(spec, recipe, data_dir)
+    is_the_users = folder and _is_the_users(folder)
+    if not is_the_users and (source := convertible(recipe, data_dir, options)):
+        data = _open_converted(spec.dataset, source, data_dir)
+    elif folder:
+        data = _open(folder, spec)
+    else:
+        raise _not_prepared(spec, recipe, data_dir)
+    recipe.check(data, options)
+    return data
+
+
+def convertible(recipe: External, data_dir: Path, options: Options) -> Source | None:
+    """What a run would convert by itself."""
+    source = find_source(recipe, data_dir, options) if data_dir.is_dir() else None
+    return source if source and source.is_offline else None
 
 
 def existing_folder(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) -> Path:
@@ -53,7 +65,7 @@ def existing_folder(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) ->
         return folder
     if isinstance(recipe, Bundled):
         folder = _cached_folder(spec.dataset, recipe.content_hash)
-    elif data_dir.is_dir() and (source := find_source(recipe, data_dir, {})):
+    elif source := convertible(recipe, data_dir, {}):
         folder = _cached_folder(spec.dataset, fingerprint(source, {}))
     if folder and folder.is_dir():
         return folder
@@ -100,6 +112,7 @@ def is_writable(folder: Path) -> bool:
 
 def fingerprint(source: Source, options: Options) -> str:
     digest = hashlib.sha256(json.dumps(dict(options), sort_keys=True).encode())
+    digest.update(source.stamp.encode())
     try:
         small = sum(path.stat().st_size for path in source.files) <= _MAX_HASHED_BYTES
         for path in source.files:

@@ -65,11 +65,12 @@ class Pipeline(abc.ABC):
         return shard_size
 
     def fit(self, split: str, indices: np.ndarray, shard_size: int) -> int:
-        """How many of these examples, from the first, go in one shard. At least one.
-
-        Only training offers more than `shard_size`.
-        """
+        """How many of these examples, from the first, go in one shard. At least one."""
         return min(len(indices), shard_size)
+
+    def fit_training(self, indices: np.ndarray, shard_size: int, position: int) -> int:
+        """As `fit`, of `capacity` examples, the first of which is at `position` in the stream."""
+        return self.fit("train", indices, shard_size)
 
     @abc.abstractmethod
     def assemble(self, split: str, indices: np.ndarray, shard_size: int) -> Batch:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.data.writer import Writer, writing
 
 # Flags of `algoeff data prepare` that only some datasets take, where the user gave them.
@@ -41,6 +42,10 @@ class Source:
     # Everything that `convert` reads, so that a change is noticed.
     files: Sequence[Path]
     convert: Callable[[Writer], None]
+    # Stands for files that are too many to examine at every launch.
+    stamp: str = ""
+    # False where converting may download something, so that a run must not start it.
+    is_offline: bool = True
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,3 +75,7 @@ class External:
     # The flags that it takes, of those in cli/data_prepare.py. One that names a file gives only
     # the path: add the file to `Source.files`.
     options: Sequence[str] = ()
+    # Flags of a run that stand for one of `options`, where the run converts a folder by itself.
+    run_flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Raises if those options contradict the data that the run has opened.
+    check: Callable[[Prepared, Options], None] = lambda data, options: None

@@ -56,7 +56,7 @@ def _training_cuts(
         for _ in range(sharding.count):
             while len(ahead) < capacity:
                 ahead = np.concatenate([ahead, next(pieces)])
-            count = pipeline.fit("train", ahead[:capacity], shard_size)
+            count = pipeline.fit_training(ahead[:capacity], shard_size, position)
             shards.append(ahead[:count])
             starts.append(position)
             ahead = ahead[count:]

@@ -10,7 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency import registry
+from algorithmic_efficiency import registry, runner
+from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.data.recipe import External
 from algorithmic_efficiency.errors import InputError
@@ -28,7 +29,7 @@ def workload_facts(design: Design, may_convert: bool) -> dict[str, dict[str, Any
     for conditions in design.workloads.values():
         spec = conditions.spec
         try:
-            data_hash = _data_hash(spec, Path(template.data_dir), may_convert)
+            data_hash = _data_hash(spec, template, may_convert)
         except InputError as error:
             problems.append(str(error))
             continue
@@ -45,18 +46,18 @@ def workload_facts(design: Design, may_convert: bool) -> dict[str, dict[str, Any
     return facts
 
 
-def _data_hash(spec: WorkloadSpec, data_dir: Path, may_convert: bool) -> str | None:
+def _data_hash(spec: WorkloadSpec, config: RunConfig, may_convert: bool) -> str | None:
     """None for an official folder that has yet to be converted."""
     preparer = registry.workload_module(spec, "prepare")
-    recipe = preparer.RECIPES[spec.dataset]
+    recipe, data_dir = preparer.RECIPES[spec.dataset], Path(config.data_dir)
     if not may_convert and isinstance(recipe, External):
         try:
             locate.existing_folder(spec, preparer, data_dir)
         except InputError:
-            if data_dir.is_dir() and locate.find_source(recipe, data_dir, {}):
+            if locate.convertible(recipe, data_dir, {}):
                 return None
             raise
-    return locate.open_data(spec, preparer, data_dir).content_hash[:16]
+    return runner.open_data(config, spec).content_hash[:16]
 
 
 def submission_facts(design: Design, entry: Entry, ranks: int) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def smoke_test(design: Design, entry: Entry, ranks: int, slot: Slot, device: str
     ):
         spec = registry.workload(workload := f"{spec.base}_mini")
         try:
-            _data_hash(spec, Path(config.data_dir), may_convert=True)
+            _data_hash(spec, config, may_convert=True)
         except InputError as error:
             _log.warning("%s is not tried before the study. %s", entry.name, error)
             return
