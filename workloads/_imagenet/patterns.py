@@ -10,7 +10,7 @@ from algorithmic_efficiency.data.writer import Writer
 
 from . import records
 
-_SIZES = {"train": 4000, "validation": 1000, "test": 200}
+_SIZES = {"train": 4000, "validation": 600, "test": 100}
 _TEXTURES = 5
 _PALETTES = np.array(
     [

@@ -137,7 +137,7 @@ RECIPES = {
     ),
     "imagenet_mini": Bundled(
         make=_make_mini,
-        content_hash="ea604ad474b3683bd29a3812e78361c4668b398b4f6f695b9b9fdd7237f3eea6",
+        content_hash="b854f14e136c8b7490ad360b44a4e107a75e42f9daf23be0875ef548c42df14c",
         package="simplejpeg==1.9.0",
     ),
 }

@@ -55,13 +55,13 @@ SPECS = (
     dataclasses.replace(
         _RESNET,
         name="imagenet_resnet_mini",
-        summary="A small imagenet_resnet on 5,200 generated images of textures",
+        summary="A small imagenet_resnet on 4,700 generated images of textures",
         dataset="imagenet_mini",
         bundled_data=True,
         model=ResNet50Config(width=8, blocks="1-1", image_side=32),
         batch_size=32,
-        eval_batch_size=128,
-        num_eval_train_examples=128,
+        eval_batch_size=100,
+        num_eval_train_examples=100,
         compile_by_default=False,
     ),
 )

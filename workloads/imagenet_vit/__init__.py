@@ -84,12 +84,12 @@ SPECS = (
     dataclasses.replace(
         _VIT,
         name="imagenet_vit_mini",
-        summary="A small imagenet_vit on 5,200 generated images of textures",
+        summary="A small imagenet_vit on 4,700 generated images of textures",
         dataset="imagenet_mini",
         bundled_data=True,
         model=VitConfig(width=32, depth=2, heads=2, patch_side=8, image_side=32),
         batch_size=32,
-        eval_batch_size=128,
-        num_eval_train_examples=128,
+        eval_batch_size=100,
+        num_eval_train_examples=100,
     ),
 )

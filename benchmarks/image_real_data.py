@@ -1,0 +1,67 @@
+"""From real image files, through `algoeff data prepare`, to a validation accuracy.
+
+python -m benchmarks.image_real_data CIFAR_FOLDER IMAGENET_LAYOUT_FOLDER [WORKLOAD...]
+
+The models are narrow, and NAdamW trains each in both frameworks with its self-tuning settings.
+"""
+
+import csv
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from algorithmic_efficiency import registry, terminal
+
+# Steps, and the options that narrow the model.
+RUNS = {
+    "cifar": (300, "width=8,blocks=1-1-1"),
+    "imagenet_resnet": (300, "width=8,blocks=1-1,image_side=48"),
+    "imagenet_vit": (600, "width=48,depth=2,heads=2,patch_side=8,image_side=32"),
+}
+
+
+def algoeff(*arguments: str) -> float:
+    """Returns its CPU seconds."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    command = [sys.executable, "-m", "algorithmic_efficiency", *arguments]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def main(scratch: Path, cifar: str, imagenet: str, *names: str) -> None:
+    rows = []
+    for name in names or RUNS:
+        steps, options = RUNS[name]
+        shared = f"--workload={name}", f"--data_dir={scratch}"
+        algoeff("data", "prepare", *shared, f"--source={cifar if name == 'cifar' else imagenet}")
+        for framework in registry.FRAMEWORKS:
+            seconds = algoeff(
+                *("run", *shared, f"--framework={framework}", "--submission_path=nadamw"),
+                *("--tuning_ruleset=self", "--rng_seed=0", "--batch_size=32", "--notorch_compile"),
+                *(f"--workload_options={options},step_hint={steps}", f"--max_global_steps={steps}"),
+                *(f"--experiment_dir={scratch}", "--experiment_name=runs"),
+            )
+            log = scratch / "runs" / f"{name}_{framework}" / "trial_1" / "eval_measurements.csv"
+            first, *_, last = csv.DictReader(log.read_text().splitlines())
+            accuracies = (f"{float(row['validation/accuracy']):.3f}" for row in (first, last))
+            examples = last["validation/num_examples"]
+            rows.append((name, framework, steps, examples, *accuracies, f"{seconds:.0f}"))
+    header = (
+        "workload",
+        "framework",
+        "steps",
+        "validation images",
+        "at first",
+        "at the end",
+        "CPU s",
+    )
+    print(terminal.table(header, rows))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder), *sys.argv[1:])
