@@ -56,6 +56,10 @@ class Backend(abc.ABC):
         """Library versions and devices, for the metadata."""
 
     @abc.abstractmethod
+    def allow_tf32(self, allowed: bool) -> None:
+        """For matrix products and convolutions on CUDA. A submission may still choose otherwise."""
+
+    @abc.abstractmethod
     def wait_for_device(self) -> None:
         """Returns once all queued work has finished."""
 

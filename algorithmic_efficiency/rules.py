@@ -78,6 +78,8 @@ class Version:
     self_tuning_factor: float
     # Whether an evaluation that is due still happens once the budget has run out.
     evaluates_over_budget: bool = False
+    # Whether a GPU may multiply float32 matrices in TF32. The V100s of v0.5 and v0.6 could not.
+    allows_tf32: bool = False
 
     def budget_factor(self, ruleset: str) -> float:
         return self.self_tuning_factor if ruleset == "self" else 1
@@ -212,6 +214,7 @@ VERSIONS = {
             name="2026",
             goals=_goals(2),
             scored=(*_EIGHT, "finewebedu_lm"),
+            allows_tf32=True,
             studies=3,
             self_tuning_factor=1.5,
         ),
@@ -220,6 +223,7 @@ VERSIONS = {
             goals=_MINI_GOALS,
             # As with their parents, mnist_mini is for development and is not scored.
             scored=tuple(name for name in _MINI_GOALS if name != "mnist_mini"),
+            allows_tf32=True,
             studies=3,
             self_tuning_factor=1.5,
         ),

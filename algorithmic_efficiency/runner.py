@@ -1,5 +1,7 @@
 """One launch: checks everything that can be checked, then runs its trials one after another."""
 
+import atexit
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -7,7 +9,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +38,13 @@ def run(config: RunConfig) -> None:
     place = topology.detect(os.environ)
     _speak(place.rank == 0)
     check_installed(config)
+    # Spares the process a search for garbage among all the framework's objects as it ends.
+    atexit.register(gc.freeze)
 
     @functools.cache
     def start_backend() -> Backend:
-        return registry.backend_module(config.framework).start(config, place)
+        with _without_collector():
+            return registry.backend_module(config.framework).start(config, place)
 
     # Ranks meet before anything can go wrong on one of them, so that the others hear of it.
     watchdog = Watchdog(start_backend()) if place.world_size > 1 else None
@@ -57,6 +62,19 @@ def run(config: RunConfig) -> None:
     start_backend().close()
     if interruption:
         raise interruption
+
+
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """Importing a framework makes a million objects and no garbage. So does its first optimizer."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        # Straight to the oldest generation, or the next collection would go through them all.
+        gc.freeze()
+        gc.unfreeze()
+        gc.enable()
 
 
 def _speak(yes: bool) -> None:
@@ -80,6 +98,7 @@ def _make_plan(
     goal_file.warn_if_calibrated_otherwise(config, prepared.content_hash)
 
     backend = start_backend()
+    backend.allow_tf32(rules.version.allows_tf32)
     current.enter(config.framework, backend)
     if config.append_timestamp:
         stamp = backend.gather(time.strftime("-%Y-%m-%d-%H-%M-%S"))[0]
@@ -224,7 +243,8 @@ def _run_trials(plan: Plan, points: Points, watchdog: Watchdog | None) -> None:
                 backend.forget_compilations()
                 gc.collect()
             _log.info("Trial %d, from --rng_seed=%d.", number, summary.rng_seed)
-            trial = Trial(plan, summary, experiment.trial_folder(number))
+            with _without_collector():
+                trial = Trial(plan, summary, experiment.trial_folder(number))
             # Only now, so that a submission that rejects its point has cost no earlier result.
             backend.on_first_rank(experiment.claim)
             summaries.append(summary)

@@ -97,7 +97,7 @@ def test_stacked_shards_match_the_reference():
     raw = {name[10:]: arrays[name] for name in arrays if name.startswith("molecules/")}
     pipeline = StackingPipeline(make_pipeline("ogbg", molecules(**raw)))
     cuts = streams.cut(pipeline, "train", np.arange(31), 4)
-    shards = [pipeline.assemble("train", indices, 4) for indices in cuts]
+    shards = [pipeline.assemble_training(indices, 4, None) for indices in cuts]
     assert len(shards) // 2 == len(arrays["two_shards_stacked/nodes"])
     for number in range(len(shards) // 2):
         batch = streams.as_batch(pipeline, shards[2 * number :][:2])

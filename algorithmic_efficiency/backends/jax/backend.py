@@ -68,6 +68,11 @@ class JaxBackend(Backend):
             "gpu_count": self.device_count if on_gpu else 0,
         }
 
+    def allow_tf32(self, allowed: bool) -> None:
+        # JAX's default is TF32 wherever the GPU has it.
+        if self.device_type == "cuda" and not allowed:
+            jax.config.update("jax_default_matmul_precision", "float32")
+
     def wait_for_device(self) -> None:
         # All arrays, since a submission may keep its results anywhere.
         for array in jax.live_arrays():

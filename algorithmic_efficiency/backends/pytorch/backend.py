@@ -79,6 +79,11 @@ class PyTorchBackend(Backend):
             "threads": torch.get_num_threads(),
         }
 
+    def allow_tf32(self, allowed: bool) -> None:
+        # Not `fp32_precision`: once that is set, PyTorch refuses to read these, and entries do.
+        if self.device_type == "cuda":
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
     def wait_for_device(self) -> None:
         if self.device_type != "cpu":
             torch.accelerator.synchronize(self.device)
