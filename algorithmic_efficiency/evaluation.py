@@ -1,6 +1,7 @@
 """The one evaluation loop. Every example counts once, however the split is cut and shared out."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -39,16 +40,19 @@ class Evaluator:
         """`seed` picks the sample of the train split. `before_batch` may raise to give up."""
         self._workload, self._workers, self._before_batch = workload, workers, before_batch
         pipeline, devices = workload.pipeline, workload.backend.sharding.count
-        self._examples = {
+        # Only their lengths and slices are taken, as an array of them all may be too large.
+        self._examples: dict[str, Any] = {
             split: pipeline.train_sample(seed, workload.num_eval_train_examples)
             if split == "train"
-            else np.arange(pipeline.size(split))
+            else range(pipeline.size(split))
             for split in splits
+            if pipeline.size(split)
         }
         # One size for all splits, so that the model is compiled once.
         largest = max(map(len, self._examples.values()))
         limit = pipeline.spec.max_eval_shard_size or largest
         self._shard_size = min(math.ceil(min(batch_size, largest) / devices), limit)
+        self._cuts: dict[str, list[slice]] = {}
 
     def __call__(self, params: Any, model_state: Any) -> dict[str, float]:
         """Returns the same `<split>/<metric>` values on every rank."""
@@ -60,17 +64,32 @@ class Evaluator:
             results.update({f"{split}/{name}": value for name, value in values.items()})
         return results
 
+    def _indices(self, split: str, cut: slice) -> np.ndarray:
+        chosen = self._examples[split][cut]
+        return np.arange(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
+
+    def _cut(self, split: str) -> list[slice]:
+        """The split's examples in consecutive shards."""
+        if split not in self._cuts:
+            pipeline, size, bounds = self._workload.pipeline, self._shard_size, [0]
+            while (start := bounds[-1]) < len(self._examples[split]):
+                offered = self._indices(split, slice(start, start + size))
+                bounds.append(start + pipeline.fit(split, offered, size))
+            # Every rank runs the same number of batches, even if its last one is all padding.
+            bounds += bounds[-1:] * ((1 - len(bounds)) % self._workload.backend.sharding.count)
+            self._cuts[split] = list(itertools.starmap(slice, itertools.pairwise(bounds)))
+        return self._cuts[split]
+
     def _evaluate(self, split: str, params: Any, model_state: Any) -> dict[str, float]:
         workload = self._workload
         pipeline, backend, sharding = workload.pipeline, workload.backend, workload.backend.sharding
-        metrics = pipeline.metrics(split)
-        cuts = list(streams.cut(pipeline, split, self._examples[split], self._shard_size))
-        # Every rank runs the same number of batches, even if its last one is all padding.
-        cuts += [cuts[0][:0]] * (-len(cuts) % sharding.count)
+        metrics, cuts = pipeline.metrics(split), self._cut(split)
 
         def assemble(first: int) -> dict[int, Batch]:
             return {
-                number: pipeline.assemble(split, cuts[number], self._shard_size)
+                number: pipeline.assemble(
+                    split, self._indices(split, cuts[number]), self._shard_size
+                )
                 for number in (first + offset for offset in sharding.local)
             }
 
@@ -83,7 +102,8 @@ class Evaluator:
                 outputs = backend.to_host(workload.eval_outputs(params, model_state, batch))
                 for index, (number, shard) in enumerate(shards.items()):
                     own = _share(outputs, index, len(shards))
-                    collected[number] = metrics.collect(own, shard, len(cuts[number]))
+                    count = cuts[number].stop - cuts[number].start
+                    collected[number] = metrics.collect(own, shard, count)
 
         for other in backend.gather(collected):
             collected.update(other)

@@ -1,18 +1,21 @@
-"""Reading files that may be gzipped, in a folder or a zip.
+"""Reading files that may be gzipped, in a folder, a zip or a tar.
 
-A zip is read in place and never unpacked, so no name in it decides where anything is written.
+A zip is read in place and never unpacked. Of the names in a tar, only the last component is used.
 """
 
 import contextlib
 import dataclasses
 import gzip
 import lzma
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import IO
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
+from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.writer import UNFINISHED, require_space
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.terminal import plain
 
@@ -31,8 +34,13 @@ class File:
     def __str__(self) -> str:
         return f"{plain(self.member)} in {self.path}" if self.member else str(self.path)
 
-    def blocks(self, max_bytes: int) -> Iterator[bytes]:
-        """The content, gunzipped if it is gzip, whatever its name says."""
+    def blocks(
+        self, max_bytes: int, advance: Callable[[int], None] = lambda _: None
+    ) -> Iterator[bytes]:
+        """The content, gunzipped if it is gzip, whatever its name says.
+
+        `advance` is told how many more bytes of the file as it is stored have been read.
+        """
         with _read_errors(self), contextlib.ExitStack() as stack:
             stream: IO[bytes] | gzip.GzipFile
             if self.member is None:
@@ -42,17 +50,17 @@ class File:
                 stream = stack.enter_context(archive.open(self.member))
             is_gzip = stream.read(2) == _GZIP_MAGIC
             stream.seek(0)
+            stored, position = stream, 0
             if is_gzip:
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
             size = 0
             while block := stream.read(_BLOCK_BYTES):
                 size += len(block)
                 if size > max_bytes:
-                    raise InputError(
-                        f"{self} holds more than the limit of {max_bytes >> 20:,} MiB. "
-                        "Check that it is the right file, or use a part of it."
-                    )
+                    raise _too_large(self, max_bytes)
                 yield block
+                advance(stored.tell() - position)
+                position = stored.tell()
 
     def read(self, max_bytes: int) -> bytes:
         return b"".join(self.blocks(max_bytes))
@@ -77,6 +85,62 @@ def zip_members(path: Path) -> list[str]:
             return archive.namelist()
 
 
+def unpack_tar(path: Path, scratch: Path, wanted: Callable[[str], bool], max_bytes: int) -> Path:
+    """Returns a folder in `scratch` with the regular files whose last name is `wanted`.
+
+    One that an earlier attempt finished is used as it is.
+    """
+    with _read_errors(path):
+        status = path.stat()
+    folder = scratch / f"{path.name}.{status.st_size}.{status.st_mtime_ns}"
+    if folder.exists():
+        return folder
+    require_space(scratch, status.st_size)
+    # The writer clears away what has this ending before the next attempt.
+    growing = folder.with_name(folder.name + UNFINISHED)
+    growing.mkdir()
+    with contextlib.closing(_tar_files(path, wanted, max_bytes)) as files:
+        for name, blocks in files:
+            if (growing / name).exists():
+                raise InputError(f"{path} has two files called {plain(name)}. Unpack it yourself.")
+            with (growing / name).open("wb") as file:
+                file.writelines(blocks)
+    return growing.rename(folder)
+
+
+def _tar_files(
+    path: Path, wanted: Callable[[str], bool], max_bytes: int
+) -> Generator[tuple[str, Iterator[bytes]]]:
+    def blocks(stream: Any) -> Iterator[bytes]:
+        with _read_errors(path):
+            yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
+
+    with (
+        _read_errors(path),
+        path.open("rb") as stored,
+        tarfile.open(fileobj=stored) as archive,
+        Progress(f"Unpacking {path.name}", path.stat().st_size, "B") as progress,
+    ):
+        size = position = 0
+        for member in archive:
+            if (size := size + tarfile.BLOCKSIZE + member.size) > max_bytes:
+                raise _too_large(path, max_bytes)
+            if member.isfile() and wanted(name := PurePosixPath(member.name).name):
+                yield name, blocks(archive.extractfile(member))
+            progress.advance(stored.tell() - position)
+            position = stored.tell()
+        # The checksum of a compressed tar comes after its last file.
+        if next(blocks(archive.fileobj), b"").strip(b"\0"):
+            raise tarfile.ReadError("a file's header is damaged")
+
+
+def _too_large(file: object, max_bytes: int) -> InputError:
+    return InputError(
+        f"{file} holds more than the limit of {max_bytes >> 20:,} MiB. "
+        "Check that it is the right file, or use a part of it."
+    )
+
+
 def plain_or_gzipped(folder: Path, name: str) -> Path | None:
     return next((path for path in (folder / f"{name}.gz", folder / name) if path.is_file()), None)
 
@@ -94,6 +158,7 @@ def _read_errors(file: object) -> Iterator[None]:
         RuntimeError,
         ValueError,
         lzma.LZMAError,
+        tarfile.TarError,
         zipfile.BadZipFile,
         zlib.error,
     ) as error:

@@ -126,8 +126,7 @@ class _Conversion:
         self._finished = _read_journal(output.journal)
         self._waiting: collections.deque[_Job] = collections.deque()
         self._seen: collections.Counter[str] = collections.Counter()
-        if not output.journal.exists():
-            output.journal.touch()
+        output.keep_if_interrupted()
 
     def facts(self, parts: Iterable[Part], ahead: int) -> Iterator[Any]:
         for part in parts:

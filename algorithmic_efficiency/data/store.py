@@ -7,7 +7,9 @@ dtype, shape and the SHA-256 of the array's bytes. The array `train/labels` is t
 
 import hashlib
 import json
+import os
 import re
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +72,8 @@ class Prepared:
         self.info: dict[str, Any] = manifest["info"]
         self.origin: dict[str, Any] = manifest["origin"]
         self._entries: dict[str, dict[str, Any]] = manifest["arrays"]
+        # Each array's open file, and where its rows begin.
+        self._files: dict[str, tuple[int, int]] = {}
         self._arrays = {name: self._map(name, entry) for name, entry in self._entries.items()}
 
     @property
@@ -86,6 +90,25 @@ class Prepared:
             raise DamagedError(self.folder, f"its manifest does not list {name}")
         return self._arrays[name]
 
+    def read_into(self, name: str, start: int, rows: np.ndarray) -> None:
+        """Fills the contiguous `rows` with `array(name)[start:]`, in one read of the file.
+
+        For long runs of rows in data larger than memory. A mapping would fetch them page by page,
+        and count them as this process's memory from then on.
+        """
+        array = self.array(name)
+        if (rows.dtype, rows.shape) != (array.dtype, array[start : start + len(rows)].shape):
+            raise IndexError(f"{name} has no {rows.dtype}{rows.shape} from row {start}")
+        if rows.size:
+            self._read(name, start * array.strides[0], rows.view(np.uint8).data.cast("B"))
+
+    def _read(self, name: str, position: int, buffer: memoryview) -> None:
+        descriptor, header = self._files[name]
+        while buffer:
+            if not (count := os.preadv(descriptor, [buffer], header + position)):
+                raise DamagedError(self.folder, f"{name}.npy is cut short")
+            position, buffer = position + count, buffer[count:]
+
     def describe(self) -> str:
         lines = [f"{self.dataset} in {self.folder}"]
         if isinstance(examples := self.info.get("examples"), dict):
@@ -98,15 +121,15 @@ class Prepared:
 
     def verify(self) -> None:
         """Reads every byte, and raises DamagedError unless each array has its recorded hash."""
-        changed = []
+        changed, buffer = [], memoryview(bytearray(_HASH_CHUNK_BYTES))
         total = sum(array.nbytes for array in self._arrays.values())
         with Progress(f"Verifying {self.dataset}", total, "B") as progress:
             for name, array in self._arrays.items():
                 digest = hashlib.sha256()
-                flat = array.reshape(-1).view(np.uint8)
-                for start in range(0, len(flat), _HASH_CHUNK_BYTES):
-                    chunk = flat[start : start + _HASH_CHUNK_BYTES]
-                    digest.update(chunk.data)
+                for start in range(0, array.nbytes, len(buffer)):
+                    chunk = buffer[: array.nbytes - start]
+                    self._read(name, start, chunk)
+                    digest.update(chunk)
                     progress.advance(len(chunk))
                 if digest.hexdigest() != self._entries[name]["sha256"]:
                     changed.append(f"{name}.npy")
@@ -148,6 +171,7 @@ class Prepared:
                 raise DamagedError(self.folder, f"{MANIFEST} has a malformed entry {name[:80]!r}")
         try:
             mapped = np.lib.format.open_memmap(path, mode="r")
+            descriptor = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
             raise DamagedError(self.folder, f"{name}.npy is missing") from None
         except OSError as error:
@@ -155,6 +179,8 @@ class Prepared:
         # NumPy parses the header as Python source, and what that raises is not documented.
         except Exception:
             raise DamagedError(self.folder, f"{name}.npy is cut short or corrupt") from None
+        weakref.finalize(self, os.close, descriptor)
+        self._files[name] = descriptor, mapped.offset
         if (
             (mapped.dtype.str, list(mapped.shape)) != (dtype, shape)
             or not mapped.flags.c_contiguous

@@ -52,6 +52,10 @@ class Writer:
             self.append(name, np.zeros(1, np.int64))
         self.append(name, self.read(name)[-1] + np.cumsum(lengths, dtype=np.int64))
 
+    def keep_if_interrupted(self) -> None:
+        """From now on a failure leaves the rows and the scratch folder for the next attempt."""
+        self.journal.touch()
+
     def rows(self, name: str) -> int:
         return self._arrays[name].rows if name in self._arrays else 0
 

@@ -1,0 +1,21 @@
+"""The metric of a binary prediction over a very large split."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from algorithmic_efficiency.metrics import Rows
+
+
+class ClickLoss:
+    """Mean cross-entropy. A shard leaves only its sum, so ranks have little to keep and send."""
+
+    def collect(self, outputs: np.ndarray, shard: Mapping[str, Any], count: int) -> Rows:
+        logits = outputs.reshape(-1)[:count].astype(np.float64)
+        with np.errstate(invalid="ignore", under="ignore"):
+            losses = np.logaddexp(0, np.where(shard["targets"][:count] > 0, -logits, logits))
+        return {"summed": losses.sum(keepdims=True), "count": np.array([count])}
+
+    def finalize(self, rows: Rows) -> dict[str, float]:
+        return {"loss": float(rows["summed"].sum() / rows["count"].sum())}

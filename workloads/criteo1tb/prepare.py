@@ -1,0 +1,145 @@
+"""From Criteo's files, one a day, or from the pieces that the official set-up cuts them into."""
+
+import collections
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from algorithmic_efficiency.data import archives
+from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
+from algorithmic_efficiency.data.spool import PartOutput
+from algorithmic_efficiency.data.store import SPLITS
+from algorithmic_efficiency.data.writer import Writer
+from algorithmic_efficiency.errors import InputError, require_extra
+
+from . import generated, lines
+from .data import STORED_ORDER
+
+OFFICIAL_SIZES = {"train": 4_195_197_692, "validation": 83_274_637, "test": 95_000_000}
+# Each day is cut into pieces of this many lines, and training shuffles the pieces.
+PIECE_LINES = 5_000_000
+
+_DAYS = 24
+_NAME = re.compile(r"day_(\d{1,3})(?:_(\d{2,4}))?(\.csv|\.tsv|\.txt)?(\.gz)?", re.ASCII)
+# A day has about 50 GB.
+_MAX_FILE_BYTES = 256 << 30
+# The real logs take 687 GB once prepared, 1.1 TB as text and 342 GB gzipped.
+_PREPARED_PER_PLAIN_BYTE, _PREPARED_PER_GZIPPED_BYTE = 0.6, 1.9
+_MINI_PIECE_LINES = 250
+_MINI_SIZES = {"train": 50_000, "validation": 8000, "test": 2000}
+
+
+def _append(blocks: Iterable[bytes], name: object, output: Writer | PartOutput) -> int:
+    count = 0
+    for inputs, labels in lines.parse(blocks, name):
+        output.append("inputs", inputs)
+        output.append("labels", labels)
+        count += len(labels)
+    if not count:
+        raise InputError(f"{name} has no lines. Get a fresh copy, or move it away.")
+    return count
+
+
+def _convert_file(path: Path, output: PartOutput) -> int:
+    return _append(archives.File(path).blocks(_MAX_FILE_BYTES, output.advance), path, output)
+
+
+def _divide(
+    output: Writer, days: Sequence[int], sizes: Mapping[str, int], piece_lines: int
+) -> None:
+    """`days` has the number of training lines of each."""
+    pieces = [min(piece_lines, day - at) for day in days for at in range(0, day, piece_lines)]
+    output.append_offsets("piece_offsets", np.array(pieces))
+    output.append_offsets("split_offsets", np.array([sizes[split] for split in STORED_ORDER]))
+    output.info["examples"] = {split: sizes[split] for split in SPLITS}
+
+
+def split_sizes(days: Sequence[int]) -> tuple[list[int], dict[str, int]]:
+    """From the lines of each day, those that it gives to training, and the size of each split.
+
+    The last day is held out, or the last tenth of an only day. It is divided as day 23 is.
+    """
+    *training, held_out = days
+    if not training:
+        training, held_out = [held_out - held_out // 10], held_out // 10
+    test, validation = OFFICIAL_SIZES["test"], OFFICIAL_SIZES["validation"]
+    test = held_out * test // (test + validation)
+    return training, {"train": sum(training), "validation": held_out - test, "test": test}
+
+
+def _convert(days: Mapping[int, Sequence[Path]], output: Writer) -> None:
+    from algorithmic_efficiency.data.parts import Part, convert_parts
+
+    require_extra("criteo", "Preparing the click logs", "pyarrow")
+    parts = [Part.of_file(path) for files in days.values() for path in files]
+    needed = sum(
+        part.size
+        * (_PREPARED_PER_GZIPPED_BYTE if part.name.endswith(".gz") else _PREPARED_PER_PLAIN_BYTE)
+        for part in parts
+    )
+    counts = iter(
+        convert_parts(output, _convert_file, parts, label="Click logs", needed_bytes=int(needed))
+    )
+    per_day = [sum(itertools.islice(counts, len(files))) for files in days.values()]
+    training, sizes = split_sizes(per_day)
+    if not all(sizes.values()):
+        raise InputError(
+            f"{parts[-1].name} is too short to give lines to both validation and test. The last "
+            "day needs at least 2 lines, and an only day 20."
+        )
+    _divide(output, training, sizes, PIECE_LINES)
+    output.info["lines_by_day"] = dict(zip(map(str, days), per_day, strict=True))
+    if sizes != OFFICIAL_SIZES or list(days) != list(range(_DAYS)):
+        output.unofficial_reason = (
+            f"the data is not the whole click logs: it has {sum(per_day):,} lines of {len(days)} "
+            f"days, not {sum(OFFICIAL_SIZES.values()):,} of the days 0 to {_DAYS - 1}"
+        )
+
+
+def _files_by_day(paths: Iterable[Path]) -> dict[int, list[Path]]:
+    """A day's pieces if it has any, since the official set-up leaves the whole file beside them."""
+    found: dict[int, dict[int | None, Path]] = collections.defaultdict(dict)
+    # Of several copies, one that is gzipped: its checksum tells if it is complete.
+    for path in sorted(paths, key=lambda path: (path.suffix == ".gz", path.name)):
+        if (match := _NAME.fullmatch(path.name)) and not path.is_dir():
+            found[int(match[1])][int(match[2]) if match[2] else None] = path
+    return {
+        day: [files[n] for n in sorted(n for n in files if n is not None)] or [files[None]]
+        for day, files in sorted(found.items())
+    }
+
+
+def _find(path: Path, options: Options) -> Source | None:
+    if path.is_file():
+        if archives.is_zip(path):
+            raise InputError(f"{path} is a zip. Unpack it, and name the folder of day_*.gz files.")
+        return Source(path, [path], functools.partial(_convert, {0: [path]}))
+    for folder in (path / "criteo1tb", path):
+        if folder.is_dir() and (days := _files_by_day(folder.iterdir())):
+            files = list(itertools.chain(*days.values()))
+            return Source(folder, files, functools.partial(_convert, days))
+    return None
+
+
+def _make_mini(output: Writer) -> None:
+    require_extra("criteo", "Making criteo1tb_mini", "pyarrow")
+    _append([generated.click_log(sum(_MINI_SIZES.values()))], "the generated log", output)
+    _divide(output, [_MINI_SIZES["train"]], _MINI_SIZES, _MINI_PIECE_LINES)
+
+
+RECIPES = {
+    "criteo1tb": External(
+        find=_find,
+        expected="a folder with day_0.gz to day_23.gz of Criteo AI Lab's Terabyte click logs, or "
+        "with the official set-up's files day_0_00, day_0_01 and so on",
+    ),
+    "criteo1tb_mini": Bundled(
+        make=_make_mini,
+        content_hash="240d7f326af0337e8cb59502917581fc2895b2cb4a59b650804cf876010e5348",
+        package="pyarrow==27.0.0",
+    ),
+}
