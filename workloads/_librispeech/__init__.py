@@ -69,7 +69,7 @@ def variant(base: WorkloadSpec, suffix: str, summary: str, **model: Any) -> Work
 
 def mini(base: WorkloadSpec, **model: Any) -> WorkloadSpec:
     # A run is shorter than the full size's batch norm takes to forget its initial statistics.
-    model = {"audio_samples": MINI_SAMPLES, "labels": 8, "batch_norm_steps": 10, **model}
+    model = {"audio_samples": MINI_SAMPLES, "labels": 12, "batch_norm_steps": 10, **model}
     return dataclasses.replace(
         variant(base, "mini", "", **model),
         summary=f"A narrow {base.name} on generated speech",

@@ -1,6 +1,6 @@
 """The public files, chapter by chapter: a transcript file, and a FLAC file for each of its lines.
 
-An archive is read as a stream and never unpacked, so no name in it decides where anything is written.
+An archive is streamed and never unpacked, so no name in it decides where anything is written.
 """
 
 import codecs

@@ -15,7 +15,8 @@ from . import MEL_BINS, SAMPLE_RATE_HZ, SpeechConfig
 
 Array = Any
 
-_HOP, _WINDOW, _FFT = 160, 400, 512
+FFT_SIZE = 512
+_HOP, _WINDOW = 160, 400
 _PRE_EMPHASIS = 0.97
 _LOWEST_HZ, _HIGHEST_HZ = 125, 7600
 _FLOOR = 1e-5
@@ -37,7 +38,7 @@ def constants() -> Constants:
     # A periodic Hann window, which also scales 16-bit samples to [-1, 1).
     window = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(_WINDOW) / _WINDOW)) / 32768
     edges, spacing = np.linspace(mel(_LOWEST_HZ), mel(_HIGHEST_HZ), MEL_BINS + 2, retstep=True)
-    bins = mel(np.fft.rfftfreq(_FFT, 1 / SAMPLE_RATE_HZ))
+    bins = mel(np.fft.rfftfreq(FFT_SIZE, 1 / SAMPLE_RATE_HZ))
     filters = np.maximum(0, 1 - np.abs(bins[:, None] - edges[1:-1]) / spacing)
     statistics = json.loads(Path(__file__).with_name("mel_statistics.json").read_text())
     arrays = window, filters, statistics["mean"], statistics["stddev"]
@@ -49,8 +50,10 @@ def frame_count(samples: int) -> int:
     return (samples - _WINDOW - 1) // _HOP + 1
 
 
-def log_mel(xp: Any, fixed: Constants, audio: Array, paddings: Array) -> tuple[Array, Array]:
-    """Normalised features (batch, frames, 80), and (batch, frames) with 1 on the real frames."""
+def windowed_frames(
+    xp: Any, fixed: Constants, audio: Array, paddings: Array
+) -> tuple[Array, Array]:
+    """The frames (batch, frames, 400), and (batch, frames) with 1 on the real ones."""
     rows, samples = audio.shape
     count = frame_count(samples)
     audio = audio * (1 - paddings)
@@ -61,10 +64,17 @@ def log_mel(xp: Any, fixed: Constants, audio: Array, paddings: Array) -> tuple[A
     signal = xp.concatenate([silence[:, :1], emphasised, silence], axis=1)
     hops = signal[:, : (count + 2) * _HOP].reshape(rows, count + 2, _HOP)
     parts = hops[:, :-2], hops[:, 1:-1], hops[:, 2:, : _WINDOW - 2 * _HOP]
-    spectrum = xp.fft.rfft(xp.concatenate(parts, axis=2) * fixed.window, _FFT)
-    energies = (spectrum.real**2 + spectrum.imag**2) @ fixed.filters
-    features = (xp.log(xp.clip(energies, min=_FLOOR)) - fixed.mean) / fixed.stddev
-    return features, 1 - paddings[:, : count * _HOP : _HOP]
+    return xp.concatenate(parts, axis=2) * fixed.window, 1 - paddings[:, : count * _HOP : _HOP]
+
+
+def power_spectrum(xp: Any, frames: Array) -> Array:
+    spectrum = xp.fft.rfft(frames, FFT_SIZE)
+    return spectrum.real**2 + spectrum.imag**2
+
+
+def log_mel(xp: Any, fixed: Constants, power: Array) -> Array:
+    """The normalised features, (batch, frames, 80)."""
+    return (xp.log(xp.clip(power @ fixed.filters, min=_FLOOR)) - fixed.mean) / fixed.stddev
 
 
 def spec_augment(

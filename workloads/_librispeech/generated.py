@@ -15,16 +15,21 @@ _UTTERANCES = {"train": 384, "validation": 128, "test": 32}
 _TONES_HZ = {
     "K": (500, 1900, 5200),
     "M": (300, 1200, 3100),
+    "N": (300, 1500, 3600),
+    "P": (600, 1500, 4200),
     "S": (1500, 4200, 6400),
     "T": (900, 2600, 4200),
     "A": (750, 1200, 2600),
     "E": (500, 2200, 3600),
     "I": (300, 2600, 5200),
     "O": (400, 900, 6400),
+    "U": (400, 1900, 3100),
 }
-_WORDS = [consonant + vowel for consonant in "KMST" for vowel in "AEIO"]
-# Three special pieces, the letters and the space, then each consonant and each word after a space.
-_VOCAB_SIZE = 3 + len(_TONES_HZ) + 1 + 4 + len(_WORDS)
+_CONSONANTS, _VOWELS = "KMNPST", "AEIOU"
+_WORDS = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWELS]
+# Three special pieces, the letters and the space, and each consonant after a space. With pieces
+# for whole words, CTC emits only blanks for a number of steps that varies widely with the seed.
+_VOCAB_SIZE = 3 + len(_TONES_HZ) + 1 + len(_CONSONANTS)
 
 
 def _wave(phase: np.ndarray) -> np.ndarray:
@@ -34,9 +39,10 @@ def _wave(phase: np.ndarray) -> np.ndarray:
 
 
 def _speak(random: np.random.RandomState) -> tuple[np.ndarray, str]:
-    words = [_WORDS[number] for number in random.randint(len(_WORDS), size=random.randint(3, 6))]
+    numbers = random.randint(len(_WORDS), size=random.randint(3, 6))
+    words = [_WORDS[number] for number in numbers]
     letters = "".join(words)
-    pitch_percent, loudness, noise = random.randint([94, 1, 30], [107, 5, 300])
+    pitch_percent, loudness, noise = random.randint([88, 1, 100], [113, 5, 3000])
     durations = random.randint(800, MINI_SAMPLES // 10, len(letters))
     hertz = np.array([_TONES_HZ[letter] for letter in letters], np.int64) * pitch_percent // 100
     strengths = random.randint(1, 3, hertz.shape).repeat(durations, axis=0)

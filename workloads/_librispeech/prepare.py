@@ -42,10 +42,12 @@ RECIPES = {
             for subset in corpus.BENCHMARK_SUBSETS
         ],
         options=("tokenizer", "vocab_size"),
+        run_flags={_RUN_FLAG: "tokenizer"},
+        check=_check_tokenizer,
     ),
     "librispeech_mini": Bundled(
         make=generated.make,
-        content_hash="51cdf37bfe4f736fd87881ee7c408724cbf3c7dfcce9ea95e26b2b60a25a0166",
+        content_hash="cf9b53a53bea7cc704b620c2a3a2976310eb2cfbab26588c1fa75e5f5227479b",
         package="sentencepiece==0.2.3",
     ),
 }

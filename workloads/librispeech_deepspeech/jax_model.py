@@ -30,8 +30,10 @@ def _initial_lstm(key: jax.Array, width: int) -> dict[str, dict]:
     units = width // 2
     bound = units**-0.5
     shape = (2, len(_GATES), width + units + 2, units)
+    # Without the barrier, XLA compiles the generator anew for each slice.
+    both = jax.lax.optimization_barrier(jax.random.uniform(key, shape, minval=-bound, maxval=bound))
     directions = {}
-    for number, draws in enumerate(jax.random.uniform(key, shape, minval=-bound, maxval=bound)):
+    for number, draws in enumerate(both):
         cell = {}
         for gate, rows in zip(_GATES, draws, strict=True):
             cell[f"i{gate}"] = {"kernel": rows[:width]}

@@ -44,6 +44,8 @@ class _BidirectionalLstm(nn.Module):
         # cuDNN then gathers the weights at each call, which is little beside the recurrence.
         warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous")
 
+    # As for `nn.LSTM`: the compiler would unroll the recurrence in place of the fused kernel.
+    @torch.compiler.disable
     def forward(self, values: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         weights = [
             torch.cat([getattr(self, name), self.closing], dim=1)
@@ -53,17 +55,19 @@ class _BidirectionalLstm(nn.Module):
         ]
         flagged = torch.cat([values, functional.pad(1 - real, (0, _FLAG_CHANNELS - 1))], dim=2)
         state = flagged.new_zeros(2, len(values), self._units)
-        outputs, _, _ = torch.lstm(
-            flagged,
-            (state, state),
-            weights,
-            has_biases=True,
-            num_layers=1,
-            dropout=0.0,
-            train=self.training,
-            bidirectional=True,
-            batch_first=True,
-        )
+        # Many CPUs have no LSTM kernel for half precision.
+        with torch.autocast("cpu", enabled=False):
+            outputs, _, _ = torch.lstm(
+                flagged,
+                (state, state),
+                weights,
+                has_biases=True,
+                num_layers=1,
+                dropout=0.0,
+                train=self.training,
+                bidirectional=True,
+                batch_first=True,
+            )
         return outputs * real
 
 

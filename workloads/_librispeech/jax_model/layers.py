@@ -9,6 +9,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .. import SpeechConfig, features
 
@@ -64,10 +65,23 @@ class BatchNorm(nn.Module):
         return ((values - mean) * (factor * jax.lax.rsqrt(variance + 1e-3)) + bias) * real
 
 
+def _power_spectrum(frames: jax.Array) -> jax.Array:
+    if jax.device_count() == 1:
+        return features.power_spectrum(jnp, frames)
+    # XLA does not divide an FFT among devices: each would gather and transform the whole batch.
+    basis = np.fft.rfft(np.eye(frames.shape[-1]), features.FFT_SIZE)
+    real, imaginary = (
+        jnp.matmul(frames, part.astype(np.float32), precision="highest")
+        for part in (basis.real, basis.imag)
+    )
+    return real**2 + imaginary**2
+
+
 def front_end(
     module: nn.Module, config: SpeechConfig, inputs: tuple[jax.Array, jax.Array], augment: bool
 ) -> tuple[jax.Array, jax.Array]:
-    values, real = features.log_mel(jnp, features.constants(), *inputs)
+    frames, real = features.windowed_frames(jnp, features.constants(), *inputs)
+    values = features.log_mel(jnp, features.constants(), _power_spectrum(frames))
     if augment:
         uniform = functools.partial(jax.random.uniform, module.make_rng("dropout"))
         values = features.spec_augment(jnp, config, values, real, uniform)

@@ -34,7 +34,10 @@ class JaxSpeechWorkload(SpeechWorkload, JaxWorkload):
         return self.network(self.model_config, self.pipeline.num_outputs)
 
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
-        @functools.partial(jax.jit, out_shardings=sharding.replicated())
+        # This runs once, and on a CPU it would take longer to optimise than to run.
+        options = {"xla_backend_optimization_level": 0} if self.backend.device_type == "cpu" else {}
+
+        @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
         def init(key: jax.Array) -> Any:
             silence = jnp.zeros((1, self.model_config.audio_samples))
             return self._model.init(key, (silence, silence), Noise())

@@ -108,7 +108,10 @@ class FrontEnd(nn.Module):
         self, inputs: tuple[torch.Tensor, torch.Tensor], augment: bool
     ) -> tuple[torch.Tensor, torch.Tensor]:
         fixed = features.Constants(*(getattr(self, name) for name in features.Constants._fields))
-        values, real = features.log_mel(torch, fixed, *inputs)
+        frames, real = features.windowed_frames(torch, fixed, *inputs)
+        # Energies span more than half precision holds, should a submission ask for that.
+        with torch.autocast(frames.device.type, enabled=False):
+            values = features.log_mel(torch, fixed, features.power_spectrum(torch, frames))
         if augment:
             uniform = functools.partial(torch.rand, device=values.device)
             values = features.spec_augment(torch, self._config, values, real, uniform)
