@@ -85,6 +85,7 @@ class Loop:
         self._max_global_steps = plan.config.max_global_steps or math.inf
         workers, is_costly = plan.input_workers(), workload.pipeline.has_costly_examples
         self._workers = workload.pipeline.workers = Workers(workers if is_costly else 0)
+        workload.pipeline.batch_size = plan.batch_size
         self._queue = InputQueue(
             plan.pipeline,
             seed=rng.derive_seed(seed, rng.Purpose.DATA),

@@ -1,13 +1,18 @@
 """Settings for every test and every process that a test starts."""
 
+import compileall
 import os
 
 import pytest
+
+from tests.support import ROOT
 
 os.environ.update(
     # Tests run side by side, a core each.
     OMP_NUM_THREADS="1",
     JAX_PLATFORMS="cpu",
+    # Most of a JAX test's time would otherwise go on optimising code that runs a few times.
+    XLA_FLAGS="--xla_backend_optimization_level=1",
     # Nothing may leave this machine.
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
@@ -22,4 +27,13 @@ def cache_dir(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
     folder = (base if worker_id == "master" else base.parent) / "cache"
     os.environ["ALGOEFF_CACHE_DIR"] = str(folder)
+    # Most runs compile what another has compiled already.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.with_name("compiled"))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     return folder
+
+
+def pytest_sessionstart():
+    """Even under PYTHONDONTWRITEBYTECODE, or each of a few hundred launches would do this."""
+    for package in ("algorithmic_efficiency", "scoring", "submissions", "workloads"):
+        compileall.compile_dir(ROOT / package, quiet=2)

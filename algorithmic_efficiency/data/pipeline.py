@@ -44,6 +44,8 @@ class Pipeline(abc.ABC):
     has_costly_examples = False
     # A trial sets this. No batch may depend on the number.
     workers = Workers()
+    # The global size of a training batch, for an `order` that depends on it. A trial sets this.
+    batch_size = 32
 
     def __init__(self, spec: WorkloadSpec, prepared: Prepared) -> None:
         self.spec = spec

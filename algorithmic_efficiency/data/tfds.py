@@ -65,7 +65,10 @@ def read_json(path: Path) -> dict[str, Any]:
 def chunks(
     folder: Path, splits: Sequence[str], features: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Column]]]:
-    """Each split's records in stored order, some thousands at a time. Images come decoded."""
+    """Each split's records in stored order, some thousands at a time.
+
+    Images come decoded, and text as UTF-8.
+    """
     purpose = f"Reading the TensorFlow Datasets folder {folder}"
     require_extra("tfds", purpose, "tensorflow_datasets", "google_crc32c", "PIL")
     for path in folder.glob("*.json"):

@@ -11,7 +11,7 @@ import os
 import pickle
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,7 @@ def _pixels(encoded: bytes) -> bytes:
         raise DamagedError(f"an image cannot be decoded ({error})") from None
 
 
-def _column(name: str, features: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+def _column(name: str, features: Sequence[Any], is_text: bool) -> tuple[np.ndarray, np.ndarray]:
     kinds = {feature.WhichOneof("kind") for feature in features}
     if kinds == {"float_list"}:
         lengths = [len(feature.float_list.value) for feature in features]
@@ -106,14 +106,18 @@ def _column(name: str, features: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]
         values = array.array("q", itertools.chain.from_iterable(lists))
         return np.asarray(values), np.array([len(each) for each in lists])
     if kinds == {"bytes_list"}:
-        images = [b"".join(map(_pixels, feature.bytes_list.value)) for feature in features]
-        return np.frombuffer(b"".join(images), np.uint8), np.array([len(each) for each in images])
+        decode: Callable[[bytes], bytes] = bytes if is_text else _pixels
+        contents = [b"".join(map(decode, feature.bytes_list.value)) for feature in features]
+        return np.frombuffer(b"".join(contents), np.uint8), np.array([*map(len, contents)])
     raise DamagedError(f"a record lacks the feature {name!r}")
 
 
-def _layout(folder: Path, splits: Sequence[str]) -> tuple[str, dict[str, list[tuple[Path, int]]]]:
-    """The file format, and each split's shards with their lengths."""
+def _layout(
+    folder: Path, splits: Sequence[str]
+) -> tuple[str, dict[str, list[tuple[Path, int]]], set[str]]:
+    """The file format, each split's shards with their lengths, and the features that are text."""
     from tensorflow_datasets.core import read_only_builder
+    from tensorflow_datasets.core.features import Text
     from tensorflow_datasets.core.utils import gcs_utils
 
     # Older releases ask a Google bucket about any dataset that they open.
@@ -123,6 +127,7 @@ def _layout(folder: Path, splits: Sequence[str]) -> tuple[str, dict[str, list[tu
     try:
         info = read_only_builder.builder_from_directory(".").info
         file_format = info.file_format.value if info.file_format else "tfrecord"
+        texts = {name for name, feature in info.features.items() if isinstance(feature, Text)}
         shards = {
             name: [
                 (folder / Path(filename).name, length)
@@ -144,14 +149,14 @@ def _layout(folder: Path, splits: Sequence[str]) -> tuple[str, dict[str, list[tu
         for path, _ in shards[split]:
             if not path.is_file():
                 raise DamagedError(f"{path.name} is missing")
-    return file_format, shards
+    return file_format, shards, texts
 
 
 def _messages(folder: Path, splits: Sequence[str], names: Sequence[str]) -> Iterator[object]:
     from google.protobuf.message import DecodeError
     from tensorflow_datasets.proto import tf_example_pb2
 
-    file_format, shards = _layout(folder, splits)
+    file_format, shards, texts = _layout(folder, splits)
     yield sum(length for split in splits for _, length in shards[split])
     for split in splits:
         records = _records(file_format, shards[split])
@@ -160,7 +165,7 @@ def _messages(folder: Path, splits: Sequence[str], names: Sequence[str]) -> Iter
                 maps = [tf_example_pb2.Example.FromString(each).features.feature for each in chunk]
             except DecodeError:
                 raise DamagedError(f"a {split} record is not a tf.train.Example") from None
-            yield split, {name: _column(name, [each[name] for each in maps]) for name in names}
+            yield split, {n: _column(n, [each[n] for each in maps], n in texts) for n in names}
     yield None
 
 

@@ -16,8 +16,6 @@ _BUFFERED_BATCHES = 16
 class Pipeline(pipeline.Pipeline):
     num_outputs = 1
     has_costly_examples = True
-    # The global size of a training batch. A trial sets this.
-    batch_size = 32
 
     def size(self, split: str) -> int:
         return len(self.prepared.array(f"{split}/volume_max"))

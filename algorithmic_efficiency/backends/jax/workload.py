@@ -34,7 +34,10 @@ class JaxWorkload(BaseWorkload):
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
         inputs = self.pipeline.assemble("train", np.arange(1), 1)["inputs"]
 
-        @functools.partial(jax.jit, out_shardings=sharding.replicated())
+        # This runs once. On a CPU, fully optimising each layer's generator takes many seconds.
+        options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+
+        @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
         def init(key: jax.Array) -> Any:
             return self._model.init(key, jax.tree.map(jnp.asarray, inputs), 0.0)
 
