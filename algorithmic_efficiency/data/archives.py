@@ -52,7 +52,7 @@ class File:
             stream.seek(0)
             stored, position = stream, 0
             if is_gzip:
-                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+                stream = stack.enter_context(_gunzipped(stream))
             size = 0
             while block := stream.read(_BLOCK_BYTES):
                 size += len(block)
@@ -64,6 +64,21 @@ class File:
 
     def read(self, max_bytes: int) -> bytes:
         return b"".join(self.blocks(max_bytes))
+
+
+@contextlib.contextmanager
+def _gunzipped(stream: IO[bytes]) -> Iterator[gzip.GzipFile]:
+    """With ISA-L where that is installed, as it is three times as fast."""
+    try:
+        from isal import igzip, isal_zlib
+    except ImportError:
+        yield gzip.GzipFile(fileobj=stream)
+        return
+    try:
+        with igzip.IGzipFile(fileobj=stream, mode="rb") as file:
+            yield file
+    except isal_zlib.error as error:
+        raise zlib.error(error) from None
 
 
 def is_zip(path: Path) -> bool:

@@ -2,8 +2,8 @@
 
 A metric works in two steps, so that it does not depend on how a split was cut up. `collect` turns
 one shard's model outputs into arrays with a row for each real example. `finalize` gets those arrays
-for the whole split, joined in its stored order. Where a split is huge, `collect` may give one row of
-sums for the shard.
+for the whole split, joined in its stored order. Where a split is huge, `collect` may give one row
+of sums for the shard.
 """
 
 import dataclasses

@@ -23,6 +23,8 @@ _FIELDS = 1 + COUNTS + CATEGORIES
 _MISSING = ["", "-1"]
 _MISSING_TOKEN = b"00000000"
 _HEX_DIGITS = b"0123456789abcdef"
+# Arrow converts so much text at a time, column by column. More would not stay in the cache.
+_CACHED_BYTES = 512 << 10
 _FARMHASH_K2 = 0x9AE16A3B2F90404F
 _FORMAT = (
     f"Expected plain text with no header, and on each line, separated by tabs: 0 or 1, {COUNTS} "
@@ -90,7 +92,7 @@ def _parse(text: bytes) -> tuple[np.ndarray, np.ndarray]:
     types = [pa.float32()] * (1 + COUNTS) + [pa.binary(8)] * CATEGORIES
     table = csv.read_csv(
         pa.BufferReader(text),
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=_CACHED_BYTES),
         csv.ParseOptions(delimiter="\t", quote_char=False),
         csv.ConvertOptions(column_types=dict(zip(names, types, strict=True)), null_values=_MISSING),
     )

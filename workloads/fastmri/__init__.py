@@ -63,7 +63,7 @@ SPECS = (
     dataclasses.replace(
         _FASTMRI,
         name="fastmri_mini",
-        summary="A narrow fastmri on small slices of a real brain image, with simulated measurements",
+        summary="A narrow fastmri on slices of a real brain image, with simulated measurements",
         dataset="fastmri_mini",
         bundled_data=True,
         model=UNetConfig(channels=8, levels=2),

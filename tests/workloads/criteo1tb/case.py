@@ -76,7 +76,7 @@ class Case(reference.Case):
 
 
 def blank_lines(train=1, pieces=None):
-    """Stands in for prepared data of any size. A line has its number modulo 1,000 as first input."""
+    """Stands in for prepared data of any size. A line's first input is its number mod 1,000."""
 
     class Lines:
         def array(self, name):

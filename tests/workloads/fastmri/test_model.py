@@ -10,6 +10,7 @@ from tests.harness import FRAMEWORKS, key, make_workload
 from tests.workloads.fastmri import files
 from tests.workloads.fastmri.case import Case
 from tests.workloads.full_size import step_and_evaluate
+from tests.workloads.reference import TRAIN
 
 
 def test_a_volume_without_a_maximum_has_the_range_1_and_nan_stays_nan():
@@ -24,8 +25,6 @@ def test_a_volume_without_a_maximum_has_the_range_1_and_nan_stays_nan():
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_dropout_removes_whole_channels(framework):
     """With every other channel cut off from the output, a dropped one leaves a blank image."""
-    from tests.workloads.reference import TRAIN
-
     workload = make_workload("fastmri_mini", framework)
     params, _ = workload.init_model_fn(key(workload))
     batch = workload.place(workload.pipeline.assemble("train", np.arange(32), 32))
