@@ -16,6 +16,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from algorithmic_efficiency import registry, rules
 from algorithmic_efficiency.data import locate
@@ -24,6 +25,19 @@ from tests.support import ROOT, python
 
 FRAMEWORKS = list(registry.FRAMEWORKS)
 MINIS = [name for name, spec in registry.workloads().items() if spec.bundled_data]
+
+
+def minis_and_frameworks(quick=lambda name, framework: False):
+    """Parameters for every pair. Those that are not `quick` go to the slow tier."""
+    return [
+        pytest.param(name, framework, marks=[] if quick(name, framework) else [pytest.mark.slow])
+        for name in MINIS
+        for framework in FRAMEWORKS
+    ]
+
+
+def compiles_little(name, framework):
+    return framework == "pytorch" or name in ("mnist_mini", "ogbg_mini")
 
 
 class InMemory:

@@ -14,7 +14,8 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("workloads/*/RE
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["submissions", "workloads", "moving"])
+@pytest.mark.docs
+@pytest.mark.parametrize("page", ["submissions", "workloads", "moving", "studies"])
 def test_a_guides_commands_run(tmp_path, page):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
     assert blocks
@@ -30,7 +31,7 @@ def test_a_guides_commands_run(tmp_path, page):
         timeout=900,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Score: " in done.stdout
+    assert "Score: " in done.stdout or "Report: " in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

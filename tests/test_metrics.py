@@ -12,7 +12,14 @@ from sklearn.metrics import average_precision_score
 
 from algorithmic_efficiency import metrics
 from algorithmic_efficiency.evaluation import Evaluator
-from tests.harness import FRAMEWORKS, MINIS, key, make_backend, make_workload
+from tests.harness import (
+    FRAMEWORKS,
+    compiles_little,
+    key,
+    make_backend,
+    make_workload,
+    minis_and_frameworks,
+)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
@@ -66,24 +73,25 @@ def test_saturated_scores_tie_and_the_subset_is_a_prefix():
     assert result["mean_average_precision_official_subset"] == 1
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-@pytest.mark.parametrize("name", MINIS)
+@pytest.mark.parametrize(("name", "framework"), minis_and_frameworks(compiles_little))
 def test_every_example_counts_once_at_any_batch_size(name, framework):
     workload = make_workload(name, framework)
-    params, _ = workload.init_model_fn(key(workload))
-    pipeline, size = workload.pipeline, workload.num_validation_examples
+    params, state = workload.init_model_fn(key(workload))
+    pipeline, size = workload.pipeline, min(workload.num_validation_examples, 40)
+    pipeline.size = lambda split: size
     shard = pipeline.assemble("validation", np.arange(size), 2 * size)
-    logits = workload.backend.to_host(workload.eval_outputs(params, None, workload.place(shard)))
+    logits = workload.backend.to_host(workload.eval_outputs(params, state, workload.place(shard)))
     metric = pipeline.metrics("validation")
     expected = {**metric.finalize(metric.collect(logits, shard, size)), "num_examples": size}
     for batch_size, workers in [(1, 0), (7, 2), (size - 1, 0), (1_000_000, 0)]:
         evaluator = Evaluator(
             workload, batch_size=batch_size, splits=["validation"], workers=workers
         )
-        got = {k.partition("/")[2]: v for k, v in evaluator(params, None).items()}
+        got = {k.partition("/")[2]: v for k, v in evaluator(params, state).items()}
         # Matrix products of other shapes round differently, which can swap two near-equal scores.
         assert got == pytest.approx(expected, rel=1e-4), batch_size
-        assert got["loss"] == pytest.approx(expected["loss"], rel=1e-6)
+        loss = "ctc_loss" if "ctc_loss" in got else "loss"
+        assert got[loss] == pytest.approx(expected[loss], rel=1e-6)
 
 
 Pair = collections.namedtuple("Pair", "values paddings")

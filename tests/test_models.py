@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from algorithmic_efficiency import registry
-from tests.harness import FRAMEWORKS, MINIS, key, make_workload
-from tests.workloads.reference import EVAL, TRAIN
+from tests.harness import FRAMEWORKS, compiles_little, key, make_workload, minis_and_frameworks
+from tests.workloads.reference import TRAIN
 
 
 def _cases():
@@ -31,33 +31,51 @@ def test_reference_outputs(case, subtests):
             getattr(subject, check)()
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-@pytest.mark.parametrize("name", MINIS)
+WITHOUT_DROPOUT = ("mnist", "imagenet_resnet", "finewebedu_lm")
+
+
+def small_batch(workload):
+    return workload.place(workload.pipeline.assemble("train", np.arange(3), 4))
+
+
+@pytest.mark.parametrize(("name", "framework"), minis_and_frameworks(compiles_little))
 def test_dropout_comes_from_the_call_then_the_hyperparameter_then_the_default(name, framework):
     workload = make_workload(name, framework)
-    batch = workload.place(workload.pipeline.assemble("train", np.arange(8), 16))
-
-    def drops(params, **rate):
-        train, _ = workload.model_fn(params, batch, state, TRAIN, key(workload), False, **rate)
-        evaluated, _ = workload.model_fn(params, batch, state, EVAL, key(workload), False, **rate)
-        return not np.array_equal(*workload.backend.to_host([train, evaluated]))
-
-    has_dropout = workload.default_dropout_rate > 0
+    default, batch = workload.default_dropout_rate, small_batch(workload)
     params, state = workload.init_model_fn(key(workload))
-    assert drops(params) == has_dropout
-    assert not drops(params, dropout_rate=0.0)
-    params, state = workload.init_model_fn(key(workload), dropout_rate=0.0)
-    assert not drops(params)
-    assert drops(params, dropout_rate=0.5) == has_dropout
+    if framework == "jax":
+        import jax
+
+        # Layers that start at zero would hide what comes before them.
+        params = jax.tree.map(lambda leaf: np.where(np.asarray(leaf) == 0, 0.1, leaf), params)
+    else:
+        for parameter in params.parameters():
+            parameter.data[parameter == 0] = 0.1
+
+    def outputs(**rate):
+        def forward():
+            return workload.model_fn(params, batch, state, TRAIN, key(workload), False, **rate)[0]
+
+        workload.backend.seed(0)
+        found = workload.backend.to_host(jax.jit(forward)() if framework == "jax" else forward())
+        return found[0] if isinstance(found, tuple) else found
+
+    np.testing.assert_array_equal(outputs(), outputs(dropout_rate=default))
+    none, half = outputs(dropout_rate=0.0), outputs(dropout_rate=0.5)
+    assert np.array_equal(none, half) == (workload.pipeline.spec.base in WITHOUT_DROPOUT)
+    workload.init_model_fn(key(workload), dropout_rate=0.5)
+    np.testing.assert_array_equal(outputs(), half)
 
 
-@pytest.mark.parametrize("name", MINIS)
-def test_jax_takes_traced_dropout_and_label_smoothing(name):
+@pytest.mark.parametrize(
+    ("name", "framework"), [p for p in minis_and_frameworks(compiles_little) if "jax" in p.values]
+)
+def test_jax_takes_traced_dropout_and_label_smoothing(name, framework):
     import jax
 
-    workload = make_workload(name, "jax")
+    workload = make_workload(name, framework)
     params, state = workload.init_model_fn(key(workload))
-    batch = workload.place(workload.pipeline.assemble("train", np.arange(8), 16))
+    batch = small_batch(workload)
 
     def loss(rate):
         logits, _ = workload.model_fn(params, batch, state, TRAIN, key(workload), False, rate)

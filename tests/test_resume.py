@@ -9,6 +9,7 @@ import pytest
 from tests.harness import (
     Ranks,
     Records,
+    minis_and_frameworks,
     run,
     run_arguments,
     run_ranks,
@@ -81,6 +82,23 @@ def test_killed_and_resumed_equals_unbroken(tmp_path, framework, workload, algor
     run_ranks(ranks, tmp_path, "--resume_last_run", **settings)
     assert_same_trial(Records(tmp_path), Records(tmp_path, name="unbroken"))
     assert Records(tmp_path).column("preemption_count") == [0, 0, 2, 2]
+
+
+@pytest.mark.parametrize(("name", "framework"), minis_and_frameworks())
+def test_every_mini_resumes_exactly_on_two_ranks(tmp_path, name, framework):
+    # Schedule-Free has the most to do with a model's state.
+    settings = {"workload": name, "framework": framework, "submission_path": "schedule_free"}
+    settings |= {"eval_period_steps": 4, "max_global_steps": 8, "eval_splits": "validation"}
+    run_ranks(2, tmp_path, experiment_name="unbroken", **settings)
+    unbroken = Records(tmp_path, name="unbroken")
+    # What a kill during the last save leaves.
+    shutil.copytree(tmp_path / "unbroken", tmp_path / "test")
+    killed = Records(tmp_path)
+    running = {**killed.summary, "status": "running", "end_reason": None}
+    (killed.folder / "summary.json").write_text(json.dumps(running))
+    shutil.rmtree(killed.folder / "checkpoint_8")
+    assert "Resuming after step 4." in run_ranks(2, tmp_path, "--resume_last_run", **settings)[0]
+    assert_same_trial(killed, unbroken)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Packing against the reference, and the training stream as a function of seed and position."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from algorithmic_efficiency import nesting
 from algorithmic_efficiency.data import streams
+from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from tests.harness import FRAMEWORKS, MINIS, make_pipeline, make_workload, molecules
 from tests.support import GOLDEN
@@ -19,7 +21,7 @@ def leaves(batch):
 
 
 def queue(pipeline, **settings):
-    defaults = {"seed": 3, "batch_size": 1024, "sharding": Sharding(), "place": lambda batch: batch}
+    defaults = {"seed": 3, "batch_size": 24, "sharding": Sharding(), "place": lambda batch: batch}
     return InputQueue(pipeline, **{**defaults, **settings})
 
 
@@ -49,20 +51,22 @@ def test_the_official_subset_is_the_first_eight_shards_of_4096():
 
 @pytest.mark.parametrize("name", MINIS)
 @pytest.mark.parametrize("workers", [0, 2])
-def test_the_stream_resumes_at_every_position(name, workers):
-    pipeline = make_pipeline(name)
-    unbroken = queue(pipeline, workers=workers)
-    for _ in range(10):
-        resumed = queue(pipeline, position=unbroken.position)
-        np.testing.assert_equal(leaves(next(resumed)), leaves(next(unbroken)))
-    assert unbroken.position > 2 * pipeline.size("train")
-    unbroken.close()
+def test_the_stream_resumes_at_every_position_with_any_workers(name, workers):
+    pipeline, alone = make_pipeline(name), make_pipeline(name)
+    size = pipeline.size("train")
+    with contextlib.closing(Workers(workers)) as pipeline.workers:
+        unbroken = queue(pipeline, workers=workers, position=2 * size - 50)
+        for _ in range(8):
+            resumed = queue(alone, position=unbroken.position)
+            np.testing.assert_equal(leaves(next(resumed)), leaves(next(unbroken)))
+        unbroken.close()
+    assert unbroken.position > 2 * size
 
 
 @pytest.mark.parametrize("name", MINIS)
 def test_each_epoch_has_every_example_once_in_a_new_order(name):
     pipeline, seen = make_pipeline(name), []
-    pipeline.assemble = lambda split, indices, size: seen.extend(indices)
+    pipeline.assemble_training = lambda indices, size, draw: seen.extend(indices)
     size = pipeline.size("train")
     for seed in (0, 1):
         stream = queue(pipeline, seed=seed, batch_size=100)
@@ -71,20 +75,25 @@ def test_each_epoch_has_every_example_once_in_a_new_order(name):
         del seen[2 * size * (seed + 1) :]
     epochs = np.reshape(seen, (4, size))
     assert (np.sort(epochs) == np.arange(size)).all()
-    assert len(np.unique(epochs, axis=0)) == 4
+    assert len(set(map(bytes, epochs))) == 4
 
 
 @pytest.mark.parametrize("name", MINIS)
 def test_ranks_hold_the_shards_of_one_global_batch(name):
     pipeline = make_pipeline(name)
-    whole = queue(pipeline, batch_size=96, sharding=Sharding(3, range(3)))
+    start = pipeline.size("train") - 50
+    whole = queue(pipeline, sharding=Sharding(3, range(3)), position=start)
     ranks = [
-        queue(pipeline, batch_size=96, sharding=Sharding(3, range(r, r + 1))) for r in range(3)
+        queue(pipeline, sharding=Sharding(3, range(r, r + 1)), position=start) for r in range(3)
     ]
-    for _ in range(50):
-        joined = pipeline.join([next(rank) for rank in ranks])
-        np.testing.assert_equal(leaves(joined), leaves(next(whole)))
+    one_device = queue(pipeline, position=start)
+    for _ in range(8):
+        joined = leaves(pipeline.join([next(rank) for rank in ranks]))
+        np.testing.assert_equal(joined, leaves(next(whole)))
         assert {rank.position for rank in ranks} == {whole.position}
+        # Graphs are packed shard by shard. All else is the same on any number of devices.
+        if name != "ogbg_mini":
+            np.testing.assert_equal(joined, leaves(next(one_device)))
 
 
 @pytest.mark.parametrize("name", MINIS)
@@ -92,6 +101,9 @@ def test_both_frameworks_draw_identical_batches(name):
     drawn = []
     for framework in FRAMEWORKS:
         workload = make_workload(name, framework)
-        batches = list(itertools.islice(queue(workload.pipeline, place=workload.place), 5))
-        drawn.append({path: leaf.ravel() for path, leaf in leaves(batches).items()})
+        found = leaves(list(itertools.islice(queue(workload.pipeline, place=workload.place), 3)))
+        if framework == "pytorch":
+            # Its images have their channels first.
+            found |= {k: v.transpose(0, 2, 3, 1) for k, v in found.items() if v.ndim == 4}
+        drawn.append({path: leaf.ravel() for path, leaf in found.items()})
     np.testing.assert_equal(*drawn)

@@ -2,19 +2,23 @@
 
 import pytest
 
-from tests.harness import FRAMEWORKS, Records, run
+from tests.harness import FRAMEWORKS, Records, minis_and_frameworks, run
 from tests.support import algoeff, external
 
 slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-@pytest.mark.parametrize(
-    "algorithm",
-    ["schedule_free", pytest.param("shampoo", marks=slow), pytest.param("nadamw", marks=slow)],
-)
+@pytest.mark.parametrize("algorithm", ["schedule_free", pytest.param("shampoo", marks=slow)])
 def test_ogbg_mini(tmp_path, algorithm, framework):
     run(tmp_path, submission_path=algorithm, workload="ogbg_mini", framework=framework)
+    assert Records(tmp_path).summary["status"] == "reached"
+    assert Records(tmp_path).json("meta_data_0.json")["official"]
+
+
+@pytest.mark.parametrize(("name", "framework"), minis_and_frameworks())
+def test_nadamw_takes_every_mini_to_its_target(tmp_path, name, framework):
+    run(tmp_path, workload=name, framework=framework)
     assert Records(tmp_path).summary["status"] == "reached"
     assert Records(tmp_path).json("meta_data_0.json")["official"]
 

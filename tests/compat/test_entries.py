@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import Records, run, run_arguments, run_ranks, saved_weights, torchrun
+from tests.harness import MINIS, Records, run, run_arguments, run_ranks, saved_weights, torchrun
 from tests.support import python
 
 ENTRIES = Path(__file__).parent / "entries"
@@ -113,6 +113,15 @@ def test_swapped_weights_are_evaluated_and_parked_ones_train_on(tmp_path, unbrok
     launch(tmp_path, "jit_adam", "mnist_mini", 2, point={"shown": 0.0})
     assert_close(Records(tmp_path), unbroken("jit_adam", "mnist_mini", 2)[0], "loss")
     assert Records(tmp_path).column("validation/loss") == pytest.approx([2.302585] * 3)
+
+
+@slow
+@pytest.mark.parametrize("name", MINIS)
+def test_a_pmap_entry_trains_every_mini_on_two_devices(tmp_path, name):
+    launch(tmp_path, "pmap_adam", name, 2, max_global_steps=6)
+    first, last = Records(tmp_path).untimed_rows("eval_measurements.csv")
+    loss = "validation/ctc_loss" if "speech" in name else "validation/loss"
+    assert last[loss] < first[loss]
 
 
 @slow
