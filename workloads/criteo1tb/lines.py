@@ -141,7 +141,7 @@ def _bad_line(text: bytes, name: object, first_line: int) -> InputError:
         else:
             lines, first_line = lines[len(half) :], first_line + len(half)
     fields = lines[0].decode("utf-8-sig", "replace").rstrip("\r\n").split("\t")
-    fault = f"has {len(fields)} fields, not {_FIELDS}" if len(fields) != _FIELDS else "is wrong"
+    fault = "is wrong" if len(fields) == _FIELDS else f"has {len(fields)} of {_FIELDS} fields"
     count, token = r"(-?\d{1,38}(\.0*)?)?", r"([0-9a-f]{8}|-1)?"
     patterns = [r"[01](\.0*)?", *[count] * COUNTS, *[token] * CATEGORIES]
     if len(fields) == _FIELDS:

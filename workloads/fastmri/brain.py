@@ -15,13 +15,14 @@ _SIDE, _KSPACE_SHAPE = 32, (40, 48)
 # A pixel is the sum of this many voxels squared.
 _SHRINK = 5
 _MARGIN = 40
+# Added to every pixel. On a black background, SSIM would rest on the slightest offset.
+_BACKGROUND = 50 * _SHRINK**2
 # Neighbouring and mirrored slices are near copies, so the splits are slabs with gaps between them.
-# Each has its slabs, and the number of volumes that are cut from each, at random
-# offsets.
+# Each has its axial slices, and the number of images that are cut from them at random.
 _SLABS = {
-    "train": ([range(36, 56, 2), range(56, 76, 2), range(114, 134, 2)], 11),
-    "validation": ([range(82, 94, 3)], 16),
-    "test": ([range(100, 108, 2)], 8),
+    "train": ([*range(40, 77), *range(113, 130)], 352),
+    "validation": (list(range(82, 94)), 64),
+    "test": (list(range(99, 108)), 32),
 }
 
 
@@ -37,19 +38,20 @@ def _template() -> np.ndarray:
 
 
 def simulated_volumes() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """The split, k-space and targets of small volumes, in the layout of fastMRI's."""
+    """Each split, with its k-space and targets as one volume in the layout of fastMRI's."""
     template = np.pad(_template(), [(0, 0), (_MARGIN, _MARGIN), (_MARGIN, _MARGIN)])
     random = np.random.RandomState(0)
     height, width = _KSPACE_SHAPE
-    for split, (slabs, count) in _SLABS.items():
-        for slab in slabs:
-            for _ in range(count):
-                top, left = random.randint(30, 84), random.randint(0, 38)
-                region = template[slab, top : top + _SHRINK * height, left : left + _SHRINK * width]
-                blocks = region.reshape(-1, height, _SHRINK, width, _SHRINK)
-                images = blocks.sum(axis=(2, 4), dtype=np.int64)
-                scans = np.fft.fft2(np.fft.ifftshift(images, axes=(1, 2)), norm="ortho")
-                targets = images[:, (height - _SIDE) // 2 :, (width - _SIDE) // 2 :]
-                # Whole numbers are the same on every processor.
-                scans = np.rint(np.fft.fftshift(scans, axes=(1, 2))).astype(np.complex64)
-                yield split, scans, targets[:, :_SIDE, :_SIDE]
+    for split, (levels, count) in _SLABS.items():
+        places = random.randint((0, 30, 0), (len(levels), 84, 38), (count, 3))
+        regions = [
+            template[levels[level], top : top + _SHRINK * height, left : left + _SHRINK * width]
+            for level, top, left in places
+        ]
+        blocks = np.reshape(regions, (count, height, _SHRINK, width, _SHRINK))
+        images = blocks.sum(axis=(2, 4), dtype=np.int64) + _BACKGROUND
+        scans = np.fft.fft2(np.fft.ifftshift(images, axes=(1, 2)), norm="ortho")
+        # Whole numbers are the same on every processor.
+        scans = np.rint(np.fft.fftshift(scans, axes=(1, 2))).astype(np.complex64)
+        targets = images[:, (height - _SIDE) // 2 :, (width - _SIDE) // 2 :]
+        yield split, scans, targets[:, :_SIDE, :_SIDE]

@@ -113,7 +113,7 @@ RECIPES = {
     ),
     "fastmri_mini": Bundled(
         make=_make_mini,
-        content_hash="683803176043e3f5db6236fa7ee2f289d10b341eda47545833d41db4e974e26f",
+        content_hash="be0a031aa049b6761d93c2560bbc48b013d9269cd2a4dbceca295149f4ba95a5",
         package="nilearn==0.14.1",
     ),
 }

@@ -85,7 +85,7 @@ def test_the_way_a_file_was_saved_does_not_matter(save, block_bytes):
         (14, b"1234567", "has '1234567' in field 15"),
         (39, b"1.23E+08", r"has '1\.23E\+08' in field 40"),
         (39, b"A6FD0F2D", "has 'A6FD0F2D' in field 40"),
-        (20, b"\t", "has 41 fields, not 40"),
+        (20, b"\t", "has 41 of 40 fields"),
     ],
 )
 def test_a_wrong_line_is_named(field, value, message, line_end):
