@@ -29,9 +29,15 @@ _TENSOR = re.compile(rb"\x08([\x03\x09])\x12.\x12.(?:\x08%b\x22%b|$)" % (_VARINT
 
 
 def files(folder: Path) -> list[Path]:
-    """Those that hold documents, in order. None if the folder is of neither kind."""
+    """Those that hold documents, in order. Empty if the folder is of neither kind."""
     if (folder / "dataset_spec.pb").is_file():
-        return sorted(folder.glob("*/*.shard/*.snapshot"))
+        paths = sorted(folder.glob("*/*.shard/*.snapshot"))
+        if len(saves := sorted({path.parents[1].name for path in paths})) > 1:
+            raise InputError(
+                f"{folder} was saved more than once, into {plain(' and '.join(saves))}. "
+                "Move away all but the newest of those folders."
+            )
+        return paths
     if not (state := folder / "state.json").is_file():
         return []
     listed = tfds.read_json(state).get("_data_files")

@@ -1,19 +1,16 @@
 """Parallel text: WMT's public archives, packed or not, and a user's own aligned files."""
 
 import dataclasses
-import gzip
 import hashlib
 import itertools
 import logging
 import re
-import shutil
-import tarfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from algorithmic_efficiency.data.archives import unpack_tar
 from algorithmic_efficiency.data.recipe import Download
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
@@ -25,7 +22,7 @@ from .corpus import Pair, Pairs
 _log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 1 << 20
-_MAX_MEMBER_BYTES = 4 << 30
+_MAX_ARCHIVE_BYTES = 32 << 30
 _SEGMENT = re.compile(r'<seg id="\d+">(.*)</seg>')
 _OWN_PREFIXES = {"train": ("train",), "validation": ("val", "dev"), "test": ("test",)}
 _OWN_NAME = re.compile(r"(?P<stem>.+)\.(?P<language>de|en)(\.txt)?(\.gz)?", re.IGNORECASE)
@@ -110,9 +107,9 @@ def read_public(output: Writer, split: str, found: dict[Corpus, list[Path]]) -> 
                 continue
             _log.info("Reading %s", corpus.name)
             names: Sequence[object] = paths
-            if is_packed := len(paths) == 1:
+            if len(paths) == 1:
                 names = [f"{member} in {paths[0]}" for member in corpus.members]
-                paths = _extract(output, paths[0], corpus.members)
+                paths = _unpacked(output, paths[0], corpus)
             sides: list[Iterable[str]] = [
                 lines.read(path, MAX_LINE_CHARACTERS, name)
                 for path, name in zip(paths, names, strict=True)
@@ -123,37 +120,16 @@ def read_public(output: Writer, split: str, found: dict[Corpus, list[Path]]) -> 
                 key = f"{split}{corpus.name}/0/{number}".encode()
                 digests.extend(hashlib.md5(key, usedforsecurity=False).digest())
                 yield pair
-            for path in paths if is_packed else ():
-                path.unlink()
 
     spooled = Pairs.spool(output.scratch / f"{split}.text", pairs())
     return spooled.take(np.frombuffer(digests, "S16").argsort())
 
 
-def _extract(output: Writer, archive: Path, members: Sequence[str]) -> list[Path]:
-    """Into scratch files, whose names do not come from the archive."""
-    paths = [output.scratch / f"member-{number}" for number in range(len(members))]
-    missing = dict(zip(members, paths, strict=True))
-    try:
-        with tarfile.open(archive) as tar:
-            for entry in tar:
-                if entry.isfile() and (path := missing.pop(entry.name.removeprefix("./"), None)):
-                    if entry.size > _MAX_MEMBER_BYTES:
-                        raise InputError(
-                            f"{entry.name} in {archive} is larger than the limit of "
-                            f"{_MAX_MEMBER_BYTES >> 30} GiB. Check that it is the right file."
-                        )
-                    output.require_space(2 * entry.size)
-                    with path.open("wb") as file:
-                        shutil.copyfileobj(tar.extractfile(entry), file)  # type: ignore[misc]
-            # Only at its end does gzip check what it has delivered.
-            while tar.fileobj.read(1 << 20):
-                pass
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(
-            f"{archive} is truncated or corrupt ({plain(error)}). Get a fresh copy."
-        ) from None
-    if missing:
+def _unpacked(output: Writer, archive: Path, corpus: Corpus) -> list[Path]:
+    wanted = {Path(member).name for each in CORPORA for member in each.members}
+    folder = unpack_tar(archive, output.scratch, wanted.__contains__, _MAX_ARCHIVE_BYTES)
+    paths = [folder / Path(member).name for member in corpus.members]
+    if missing := [path.name for path in paths if not path.is_file()]:
         raise InputError(f"{archive} lacks {' and '.join(missing)}. Get a fresh copy.")
     return paths
 

@@ -1,9 +1,13 @@
 """From each kind of source to the same sequences, with no document in both splits."""
 
+import functools
 import gzip
+import http.server
 import json
 import math
 import os
+import shutil
+import threading
 
 import numpy as np
 import pyarrow
@@ -196,6 +200,26 @@ def test_a_damaged_official_folder_is_named(write, tmp_path):
     path.write_bytes(path.read_bytes()[:-99])
     with pytest.raises(InputError, match=rf"Cannot use .*{path.name}"):
         open_data(NAME, tmp_path)
+
+
+def test_a_snapshot_that_was_saved_twice_is_not_read_twice(tmp_path):
+    for split in ("train", "val"):
+        write_snapshot(tmp_path / split, DOCUMENTS)
+    shutil.copytree(tmp_path / "val" / "123", tmp_path / "val" / "456")
+    with pytest.raises(InputError, match="saved more than once, into 123 and 456"):
+        open_data(NAME, tmp_path)
+
+
+def test_the_public_files_from_a_mirror(plain, tokenizer, tmp_path):
+    for number, texts in enumerate(np.array_split(TEXTS, 14)):
+        parquet.write_table(pyarrow.table({"text": texts}), tmp_path / f"{number:03}_00000.parquet")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        mirror = f"http://127.0.0.1:{server.server_port}"
+        data = prepare(NAME, mirror, tmp_path / "data", tokenizer=tokenizer)
+        server.shutdown()
+    assert data.content_hash == plain.content_hash
 
 
 def test_sequences_are_disjoint_and_perplexity_covers_the_scored_ones(monkeypatch):
