@@ -1,6 +1,7 @@
 """The speech references are of a reduced model, and list only the full size's PyTorch names."""
 
 import dataclasses
+import functools
 import json
 import re
 import types
@@ -106,17 +107,19 @@ class Case(reference.Case):
             found.setdefault(name.replace("/", "."), []).append(reference.LAYOUTS[layout](leaf))
         return {name: np.concatenate(parts) for name, parts in found.items()}
 
-    def forward(self, mode, update_batch_norm, **options):
+    def compiled(self, function):
+        """For a single call, which is quicker than optimising the machine code for it."""
+        if not self.is_jax:
+            return function
+        import jax
+
+        return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+    def forward(self, mode, update_batch_norm):
         def call(params, batch, state):
-            return self.workload.model_fn(
-                params, batch, state, mode, None, update_batch_norm, **options
-            )
+            return self.workload.model_fn(params, batch, state, mode, None, update_batch_norm)
 
-        if self.is_jax:
-            import jax
-
-            call = jax.jit(call)
-        return call(self.params, self.batch, self.state)
+        return self.compiled(call)(self.params, self.batch, self.state)
 
     def compare_frames(self, outputs, name):
         logits, paddings = self.workload.backend.to_host(outputs)
@@ -144,7 +147,7 @@ class Case(reference.Case):
         if self.is_jax:
             import jax
 
-            return self.for_pytorch(self.by_path(jax.jit(jax.grad(loss))(self.params)))
+            return self.for_pytorch(self.by_path(self.compiled(jax.grad(loss))(self.params)))
         self.params.zero_grad()
         loss(self.params).backward()
         named = getattr(self.params, "module", self.params).named_parameters()
@@ -153,7 +156,7 @@ class Case(reference.Case):
     def check_logits_and_losses(self):
         outputs, _ = self.forward(EVAL, False)
         self.compare_frames(outputs, "logits")
-        losses = self.workload.loss_fn(self.batch["targets"], outputs, None, 0.1)
+        losses = self.compiled(self.workload.loss_fn)(self.batch["targets"], outputs, None, 0.1)
         self.check(losses["summed"], "loss_summed_smoothed")
         self.check(losses["per_example"], "loss_per_example")
         self.check(losses["n_valid_examples"], "n_valid_examples")
@@ -180,43 +183,45 @@ class Case(reference.Case):
         wanted = [ids[paddings == 0] for ids, paddings in rows]
         np.testing.assert_equal(greedy_decode(*outputs["best"]), wanted)
 
-    def described(self, workload):
-        """The name, shape and type of each parameter. Nothing is drawn."""
+    def check_parameter_names_shapes_order_and_types(self):
+        assert self.initial
+        full = make(self.name, self.framework, stand_in(self.arrays["input/inputs"], self.lengths))
         if self.is_jax:
             import jax
             from flax import traverse_util
 
-            jax.eval_shape(workload.init_model_fn, key(workload))
-            shapes = traverse_util.flatten_dict(workload.param_shapes, sep="/")
-            kinds = traverse_util.flatten_dict(workload.model_params_types, sep="/")
-        else:
-            workload.init_model_fn(key(workload))
-            shapes, kinds = workload.param_shapes, workload.model_params_types
-        return [[name, list(shape.shape_tuple), kinds[name].name] for name, shape in shapes.items()]
+            def init(key, inputs):
+                return full.build_model().init(key, inputs, Noise())["params"]
 
-    def check_parameter_names_shapes_order_and_types(self):
-        prepared = stand_in(self.arrays["input/inputs"], self.lengths)
-        full = self.described(make(self.name, self.framework, prepared))
-        count = self.facts["full_size_param_count" + ("" if self.is_jax else "_torch")]
-        assert sum(np.prod(shape) for _, shape, _ in full) == count
-        if self.is_jax:
-            wanted = [[e["path"], e["shape"], e["type"]] for e in self.facts["jax_leaves"]]
-            assert self.described(self.workload) == [entry for entry in wanted if entry[2]]
+            leaves = jax.tree.leaves(jax.eval_shape(init, key(full), self.batch["inputs"]))
+            trees = self.workload.param_shapes, self.workload.model_params_types
+            shapes, kinds = (traverse_util.flatten_dict(tree, sep="/") for tree in trees)
+            wanted = [{**e, "name": e["path"]} for e in self.facts["jax_leaves"] if e["type"]]
         else:
-            assert full == [[e["name"], e["shape"], e["type"]] for e in self.facts["torch_params"]]
+            leaves = list(full.init_model_fn(key(full))[0].parameters())
+            shapes, kinds = full.param_shapes, full.model_params_types
+            wanted = self.facts["torch_params"]
+        got = [(name, list(shape.shape_tuple), kinds[name].name) for name, shape in shapes.items()]
+        assert got == [(entry["name"], entry["shape"], entry["type"]) for entry in wanted]
+        count = self.facts["full_size_param_count" + ("" if self.is_jax else "_torch")]
+        assert sum(np.prod(leaf.shape) for leaf in leaves) == count
 
     def check_output_layer(self):
-        self.described(self.workload)
+        assert self.initial
         found = set(filter(self.workload.is_output_params, self.workload.param_shapes))
         assert found == ({"Dense_0"} if self.is_jax else {"lin.weight", "lin.bias"})
 
-    def check_initial_statistics(self):
-        """The references have none, so this goes by the definition."""
+    @functools.cached_property
+    def initial(self):
+        """Drawn on first use, which also tells the workload its parameters."""
         params, state = self.workload.init_model_fn(key(self.workload))
         if self.is_jax:
-            initial = self.for_pytorch(self.by_path({**params, **(state or {})}))
-        else:
-            initial = self.workload.backend.to_host(params.state_dict())
+            return self.for_pytorch(self.by_path({**params, **(state or {})}))
+        return self.workload.backend.to_host(params.state_dict())
+
+    def check_initial_statistics(self):
+        """The references have none, so this goes by the definition."""
+        initial = self.initial
         for name, values in initial.items():
             if "lstm." in name:
                 bound = (len(values) / 4) ** -0.5

@@ -34,8 +34,8 @@ class JaxSpeechWorkload(SpeechWorkload, JaxWorkload):
         return self.network(self.model_config, self.pipeline.num_outputs)
 
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
-        # This runs once, and on a CPU it would take longer to optimise than to run.
-        options = {"xla_backend_optimization_level": 0} if self.backend.device_type == "cpu" else {}
+        # This runs once. On a CPU, fully optimising each layer's generator takes many seconds.
+        options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
 
         @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
         def init(key: jax.Array) -> Any:
