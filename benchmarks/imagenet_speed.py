@@ -3,7 +3,7 @@ and its memory at ten times the data.
 
 python -m benchmarks.imagenet_speed
 
-The JPEGs are generated, with the size of ImageNet's: 500 x 375 pixels and about 110 kB.
+The JPEGs are generated, with the size of ImageNet's: 500 x 375 pixels and about 120 kB.
 """
 
 import io
@@ -47,7 +47,7 @@ def photo(seed: int) -> bytes:
         )
     file = io.BytesIO()
     image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-    image.save(file, "JPEG", quality=94, subsampling=2 * (seed % 2))
+    image.save(file, "JPEG", quality=97, subsampling=2 * (seed % 2))
     return file.getvalue()
 
 

@@ -62,7 +62,7 @@ def images(path: Path, expected: int) -> Iterator[Image]:
 
 def _first_values(record: bytes) -> dict[bytes, slice]:
     """Where each feature of a tf.train.Example has its first value."""
-    found = {}
+    found: dict[bytes, slice] = {}
     (features,) = _fields(record, slice(0, len(record)))
     for entry in _fields(record, features[1]):
         parts = dict(_fields(record, entry[1]))

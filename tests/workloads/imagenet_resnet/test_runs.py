@@ -108,3 +108,13 @@ def test_jax_statistics_are_of_the_whole_batch_under_jit_and_of_a_device_under_p
     np.testing.assert_allclose(shared, alone, atol=1e-6)
     assert not np.allclose(*each, atol=1e-4)
     np.testing.assert_allclose(each.mean(axis=0), alone, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_compiling_changes_neither_the_loss_nor_the_running_statistics(tmp_path):
+    settings = {"workload": "imagenet_resnet_mini", "max_global_steps": 3}
+    losses = []
+    for flag in ("--torch_compile", "--notorch_compile"):
+        run(tmp_path / flag, flag, "--workload_options=blocks=1", **settings)
+        losses.append(Records(tmp_path / flag).column("validation/loss"))
+    np.testing.assert_allclose(*losses, rtol=1e-5)
