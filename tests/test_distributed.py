@@ -12,6 +12,7 @@ from tests.harness import (
     Ranks,
     Records,
     free_port,
+    minis_and_frameworks,
     run,
     run_arguments,
     run_ranks,
@@ -51,7 +52,8 @@ data.MEAN, data.STDDEV = 255 * data.MEAN, 255 * data.STDDEV
     ("framework", "workload", "algorithm", "processes", "devices_each"),
     [
         ("pytorch", "ogbg_mini", "shampoo", 3, 1),
-        ("jax", "mnist_mini", "schedule_free", 2, 1),
+        ("jax", "ogbg_mini", "schedule_free", 2, 1),
+        pytest.param("jax", "mnist_mini", "schedule_free", 2, 1, marks=slow),
         pytest.param("jax", "ogbg_mini", "nadamw", 1, 3, marks=slow),
         ("jax", "mnist_mini", "nadamw", 1, 3),
         pytest.param("pytorch", "mnist_mini", "nadamw", 2, 1, marks=slow),
@@ -101,6 +103,22 @@ def test_training_and_metrics_equal_those_of_one_device(
         assert {name: row[name] for name in losses} == pytest.approx(losses, rel=1e-4)
     first, last = many.column("validation/loss")
     assert last < 0.95 * first
+
+
+@pytest.mark.parametrize(("name", "framework"), minis_and_frameworks())
+def test_every_mini_evaluates_alike_on_two_ranks(tmp_path, name, framework):
+    # Weights that start at zero would hide the layers before them.
+    step = {
+        "pytorch": "for leaf in params.parameters(): leaf.data[leaf == 0] = 0.1",
+        "jax": "import jax; params = jax.tree.map(lambda x: x + 0.1 * (x == 0), params)",
+    }[framework]
+    settings = {"workload": name, "framework": framework, "eval_splits": "validation"}
+    settings |= {"submission_path": write_submission(tmp_path, step), "max_global_steps": 1}
+    run(tmp_path, experiment_name="one", **settings)
+    run_ranks(2, tmp_path, **settings)
+    (one,), (two,) = (Records(tmp_path, name=n).rows() for n in ("one", "test"))
+    for column in (column for column in one if column.startswith("validation/")):
+        assert two[column] == pytest.approx(one[column], rel=1e-5 if "loss" in column else 5e-3)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from algorithmic_efficiency.backends.jax import layers
 from algorithmic_efficiency.backends.jax.workload import JaxWorkload, masked_loss
+from algorithmic_efficiency.data.pipeline import Batch
 
 from . import EDGE_FEATURES, NODE_FEATURES, GraphNetworkConfig, network
 from .data import GraphsTuple
@@ -79,6 +80,14 @@ class GraphNetwork(nn.Module):
 class Workload(JaxWorkload):
     def build_model(self) -> nn.Module:
         return GraphNetwork(self.model_config, self.pipeline.num_outputs)
+
+    def place(self, batch: Batch) -> Batch:
+        """The model sees the nodes of all processes as one array, and an edge must index that."""
+        graphs, local = batch["inputs"], self.backend.sharding.local
+        if before := local.start * len(graphs.nodes) // len(local):
+            ends = {"senders": graphs.senders + before, "receivers": graphs.receivers + before}
+            batch = {**batch, "inputs": graphs._replace(**ends)}
+        return super().place(batch)
 
     def is_output_params(self, param_key: str) -> bool:
         return param_key == _output_layer(self.model_config)
