@@ -32,7 +32,7 @@ def kill_once(folder: Path, ranks: int, settings: dict[str, Any], dice: random.R
     stale = set(folder.glob("test/*/*/checkpoint_*/.*.partial"))
     with Ranks([run_arguments(folder, "--resume_last_run", **settings)] * ranks) as processes:
         while processes.running() and not saving():
-            time.sleep(0.0005)
+            time.sleep(0.002)
         if dice.random() > 1 / 3:
             time.sleep(dice.uniform(0, 0.15))
         victim = dice.choice(processes.processes)
@@ -49,6 +49,9 @@ def kill_once(folder: Path, ranks: int, settings: dict[str, Any], dice: random.R
 def check(framework: str, ranks: int, algorithm: str, kills: int, dice: random.Random) -> list[Any]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        # Spares each launch the compilation that the first has done.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         roots = {"precondition_frequency": 7} if algorithm == "shampoo" else {}
         (folder / "space.json").write_text(json.dumps([{"dropout_rate": 0.1, **roots}]))
         settings = {
