@@ -3,7 +3,7 @@ BIN := .venv/bin
 FRAMEWORK ?= pytorch
 DEMO := runs/demo
 
-.PHONY: setup demo test test-slow test-slurm lint
+.PHONY: setup demo test test-docs test-slow test-slurm lint
 
 setup: .venv/.installed
 
@@ -21,10 +21,15 @@ demo: setup
 	  echo; \
 	done
 	@$(BIN)/algoeff score --submission_directory=$(DEMO)/logs --output_dir=$(DEMO)/scores \
-	  --compute_performance_profiles
+	  --workloads=ogbg_mini --compute_performance_profiles
+
+IN_PARALLEL := --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 test: setup
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+	$(BIN)/pytest $(IN_PARALLEL)
+
+test-docs: setup
+	$(BIN)/pytest $(IN_PARALLEL) -m docs
 
 test-slow: setup
 	$(BIN)/pytest -m slow
