@@ -48,7 +48,8 @@ class Chapter:
                     f"Line {number} of {where} has {fault} for {plain(name[:80])}. "
                     "Give each utterance one line: its name, a space and the words."
                 )
-            self.texts[name] = " ".join(words)
+            # Word processors curl apostrophes, and the corpus has only straight ones.
+            self.texts[name] = " ".join(words).replace("\u2019", "'")
 
     @property
     def is_complete(self) -> bool:

@@ -67,11 +67,14 @@ class Case(reference.Case):
             "inputs": (given["input/inputs"], given["input/input_paddings"]),
             "targets": (given["input/targets"].astype(np.float32), given["input/target_paddings"]),
         }
-        self.batch = self.workload.backend.place(self.host_batch)
         self.real = given["logit_paddings"] == 0
         # The references' training pass has no SpecAugment.
         self.workload._dropout_rate = lambda mode, given: Noise()
         self.load_reference_weights()
+
+    @functools.cached_property
+    def batch(self):
+        return self.workload.backend.place(self.host_batch)
 
     def load_reference_weights(self):
         leaves = self.reference_leaves()

@@ -148,7 +148,7 @@ def test_a_letter_that_only_the_validation_split_has_gets_a_piece(raw, tmp_path)
     "saved",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("'", "\u2019").encode("utf-16"),
         lambda text: ("\n" + text.replace(" ", "\t ").replace("\n", " \n\n").rstrip()).encode(),
         lambda text: gzip.compress(text.encode()),
     ],
