@@ -77,7 +77,7 @@ def _gunzipped(stream: IO[bytes]) -> Iterator[gzip.GzipFile]:
     try:
         with igzip.IGzipFile(fileobj=stream, mode="rb") as file:
             yield file
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise zlib.error(error) from None
 
 
