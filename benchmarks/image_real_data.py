@@ -18,7 +18,7 @@ from algorithmic_efficiency import registry, terminal
 RUNS = {
     "cifar": (300, "width=8,blocks=1-1-1"),
     "imagenet_resnet": (300, "width=8,blocks=1-1,image_side=48"),
-    "imagenet_vit": (600, "width=48,depth=2,heads=2,patch_side=8,image_side=32"),
+    "imagenet_vit": (400, "width=48,depth=2,heads=2,patch_side=8,image_side=32"),
 }
 
 
@@ -30,12 +30,26 @@ def algoeff(*arguments: str) -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
+def with_own_classes(source: Path, folder: Path) -> Path:
+    """The same images under other class names, so that the model has an output for just these.
+
+    With 990 outputs that no image has, the narrow ViT stays at chance in so few steps.
+    """
+    for path in (*source.glob("train/*"), *source.glob("val/*")):
+        (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+        (folder / path.parent.name / f"own_{path.name}").symlink_to(path.resolve())
+    return folder
+
+
 def main(scratch: Path, cifar: str, imagenet: str, *names: str) -> None:
     rows = []
     for name in names or RUNS:
         steps, options = RUNS[name]
-        shared = f"--workload={name}", f"--data_dir={scratch}"
-        algoeff("data", "prepare", *shared, f"--source={cifar if name == 'cifar' else imagenet}")
+        source = Path(cifar if name == "cifar" else imagenet)
+        if name == "imagenet_vit":
+            source = with_own_classes(source, scratch / "links")
+        shared = f"--workload={name}", f"--data_dir={scratch / name}"
+        algoeff("data", "prepare", *shared, f"--source={source}")
         for framework in registry.FRAMEWORKS:
             seconds = algoeff(
                 *("run", *shared, f"--framework={framework}", "--submission_path=nadamw"),

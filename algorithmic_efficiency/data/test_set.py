@@ -78,7 +78,9 @@ def prepare_beside(
     elif source and locate.find_source(recipe, Path(source).expanduser(), {}):
         given = source
     elif not locate.find_source(recipe, data_dir, {}):
-        if folder := locate.find_prepared(test_spec.dataset, data_dir):
+        folder = locate.find_prepared(test_spec.dataset, data_dir)
+        # Unofficial data never downloads, so there the index is all that can be had.
+        if folder and not (overwrite and not data.unofficial_reason):
             return Prepared(folder)
         if data.unofficial_reason:
             _log.info("There is no test set. To add %s, pass %s.", test_spec.dataset, _FLAG)

@@ -109,5 +109,5 @@ class Split:
         return InputError(
             f"{plain(os.fsdecode(path))} {fault}. {self._folder} only lists the images, which are "
             "read where they lie. Put them back, or run `algoeff data prepare --overwrite` with "
-            "their present place as --source."
+            "their present place as --source, or for the test set as --imagenet_v2_data_dir."
         )

@@ -22,14 +22,17 @@ class _BatchNorm(nn.BatchNorm2d):
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         if not (self.training and self.track_running_stats):
             return super().forward(values)
-        assert self.running_var is not None and self.momentum is not None
+        assert self.running_var is not None and self.num_batches_tracked is not None
+        self.num_batches_tracked.add_(1)
+        # None asks for a plain mean over batches, as `torch.optim.swa_utils.update_bn` does.
+        momentum = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
         # The fused kernel adds in the unbiased variance, so it gets the average on that scale.
         count = values.numel() // self.num_features
         correction = count / max(count - 1, 1)
         unbiased = self.running_var * correction
         statistics = self.running_mean, unbiased
         values = functional.batch_norm(
-            values, *statistics, self.weight, self.bias, True, self.momentum, self.eps
+            values, *statistics, self.weight, self.bias, True, momentum, self.eps
         )
         self.running_var.copy_(unbiased / correction)
         return values

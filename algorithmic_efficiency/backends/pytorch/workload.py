@@ -84,13 +84,18 @@ class PyTorchWorkload(BaseWorkload):
         training = mode == spec.ForwardPassMode.TRAIN
         if params.training != training:
             params.train(training)
-        if self._has_batch_norm:
-            for layer in _batch_norms(params):
-                layer.track_running_stats = update_batch_norm
-                layer.training = training and not use_running_average_bn
-        with torch.set_grad_enabled(training and torch.is_grad_enabled()):
-            inputs = augmented_and_preprocessed_input_batch["inputs"]
-            return params(inputs, self._dropout_rate(mode, dropout_rate)), None
+        norms = _batch_norms(params) if self._has_batch_norm else ()
+        for layer in norms:
+            layer.track_running_stats = update_batch_norm
+            layer.training = training and not use_running_average_bn
+        try:
+            with torch.set_grad_enabled(training and torch.is_grad_enabled()):
+                inputs = augmented_and_preprocessed_input_batch["inputs"]
+                return params(inputs, self._dropout_rate(mode, dropout_rate)), None
+        finally:
+            # For a submission that calls the module itself, to recompute the statistics.
+            for layer in norms:
+                layer.track_running_stats, layer.training = True, training
 
     def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
         if self.device_mesh is None:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.harness import FRAMEWORKS, Records, run, run_ranks, write_submission
+from tests.harness import FRAMEWORKS, Records, key, make_workload, run, run_ranks, write_submission
 from tests.support import algoeff
 from tests.workloads.cifar.test_data import binary
 from tests.workloads.imagenet_resnet import files
@@ -118,3 +118,16 @@ def test_compiling_changes_neither_the_loss_nor_the_running_statistics(tmp_path)
         run(tmp_path / flag, flag, "--workload_options=blocks=1", **settings)
         losses.append(Records(tmp_path / flag).column("validation/loss"))
     np.testing.assert_allclose(*losses, rtol=1e-5)
+
+
+def test_a_submission_can_recompute_the_statistics_after_an_evaluation():
+    import torch
+
+    workload = make_workload("imagenet_resnet_mini", "pytorch")
+    model, _ = workload.init_model_fn(key(workload))
+    shards = (workload.pipeline.assemble("train", np.arange(n, n + 4), 4) for n in (0, 4))
+    batches = list(map(workload.place, shards))
+    workload.eval_outputs(model, None, batches[0])
+    torch.optim.swa_utils.update_bn([batch["inputs"] for batch in batches], model)
+    expected = model.conv1(torch.cat([batch["inputs"] for batch in batches])).mean(dim=(0, 2, 3))
+    torch.testing.assert_close(model.bn1.running_mean, expected)
