@@ -1,6 +1,6 @@
 """Pads utterances into shards of fixed shape.
 
-On the host, `inputs` and `targets` are pairs of 16-bit values and lengths. Each framework's `place`
+On the host, `inputs` and `targets` are pairs of integers and lengths. Each framework's `place`
 widens them on the device, to the float32 values and paddings that submissions get, so a quarter of
 the bytes are assembled and sent.
 """
@@ -23,11 +23,11 @@ class _Sequences:
 
     def __init__(self, prepared: Prepared, split: str, kind: str, room: int) -> None:
         self._values = prepared.array(kind)
-        self._room = room
+        self._room, self._dtype = room, np.int16 if kind == "audio" else np.int32
         self.spans = prepared.array(f"{split}/{kind}_spans")
 
     def padded(self, indices: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        values = np.zeros((rows, self._room), np.int16)
+        values = np.zeros((rows, self._room), self._dtype)
         lengths = np.zeros(rows, np.int32)
         for row, (start, length) in enumerate(self.spans[indices].tolist()):
             values[row, :length] = self._values[start : start + length]

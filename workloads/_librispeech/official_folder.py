@@ -23,6 +23,8 @@ from .chapters import decoded_text
 _TOKENIZER = "spm_model.vocab"
 _MAX_LIST_BYTES = 64 << 20
 _UTTERANCES_A_PART = 256
+# Short of all, since an unknown piece does not survive the round trip.
+_LEAST_AGREEMENT = 0.8
 _NAME = re.compile(r"\w[\w-]{0,99}", re.ASCII)
 
 
@@ -68,6 +70,7 @@ def _convert(
 ) -> None:
     tokenizer = Tokenizer.read(tokenizer_path)
     parts = {subset: _parts(folder, subset) for subset in corpus.needed(splits)}
+    _check_tokenizer(tokenizer, tokenizer_path, next(iter(parts.values())))
     # Eight bytes a sample become two.
     output.require_space(sum(part.size for subset in parts.values() for part in subset) // 4)
     copy = functools.partial(_copy, vocab_size=tokenizer.size)
@@ -78,6 +81,18 @@ def _convert(
     corpus.write_splits(output, splits, subsets)
     tokenizer.save(output)
     output.unofficial_reason = corpus.unofficial_reason(output, tokenizer.size)
+
+
+def _check_tokenizer(tokenizer: Tokenizer, path: Path, parts: Sequence[Part]) -> None:
+    """Another vocabulary of the same size would turn the ids into other words, and change WER."""
+    files = (_arrays(part.argument[0], name)[1] for part in parts[:1] for name in part.argument[1])
+    # Ids out of range are reported later, by their file.
+    sample = [ids for ids in map(_vector, files) if ids.min() >= 0 and ids.max() < tokenizer.size]
+    if sum(map(tokenizer.would_give, sample)) < _LEAST_AGREEMENT * len(sample):
+        raise InputError(
+            f"{path} is not the tokenizer that made these ids: it cuts their text differently. "
+            "Name the one that did, or prepare the data from LibriSpeech's own files."
+        )
 
 
 def _names(path: Path) -> list[str]:

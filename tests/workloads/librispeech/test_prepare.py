@@ -249,6 +249,14 @@ def test_the_official_flag_supplies_a_missing_tokenizer(official, tmp_path):
     assert_holds(open_for_run(official, moved))
 
 
+def test_ids_of_another_vocabulary_are_refused(official):
+    path = official / "spm_model.vocab"
+    texts = [word[::-1] for word in files.WORDS]
+    path.write_bytes(Tokenizer.train(texts, Tokenizer.read(path).size, "bpe").model)
+    with pytest.raises(InputError, match="not the tokenizer that made these ids"):
+        open_for_run(official)
+
+
 def test_the_official_flag_must_name_the_tokenizer_of_the_data(clean, official, tmp_path):
     other, data_dir = tmp_path / "other.vocab", clean[1].folder.parents[1]
     other.write_bytes(Tokenizer.train(files.WORDS, 20).model)

@@ -50,12 +50,13 @@ class PyTorchSpeechWorkload(SpeechWorkload, PyTorchWorkload):
     ) -> dict[str, torch.Tensor]:
         """CTC has no label smoothing."""
         (labels, label_paddings), (logits, logit_paddings) = label_batch, logits_batch
-        lengths = ((1 - paddings).sum(1).long() for paddings in (logit_paddings, label_paddings))
-        arguments = logits.log_softmax(2).transpose(0, 1), labels.long(), *lengths
         # Not every release has a CTC kernel for Apple's GPUs.
         device = "cpu" if logits.is_mps else logits.device
         losses = functional.ctc_loss(
-            *(tensor.to(device) for tensor in arguments),
+            logits.log_softmax(2).transpose(0, 1).to(device),
+            labels.to(device, torch.long),
+            (1 - logit_paddings).sum(1).to(device, torch.long),
+            (1 - label_paddings).sum(1).to(device, torch.long),
             blank=BLANK,
             reduction="none",
             zero_infinity=True,
