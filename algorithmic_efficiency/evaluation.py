@@ -23,6 +23,8 @@ class Evaluable(Protocol):
 
     def place(self, batch: Batch) -> Batch: ...
 
+    def for_evaluation(self, params: Any, model_state: Any) -> tuple[Any, Any]: ...
+
     def eval_outputs(self, params: Any, model_state: Any, batch: Batch) -> Any: ...
 
 
@@ -57,6 +59,7 @@ class Evaluator:
     def __call__(self, params: Any, model_state: Any) -> dict[str, float]:
         """Returns the same `<split>/<metric>` values on every rank."""
         results: dict[str, float] = {}
+        params, model_state = self._workload.for_evaluation(params, model_state)
         for split, examples in self._examples.items():
             values = self._evaluate(split, params, model_state)
             if split != "train":

@@ -80,6 +80,8 @@ class Version:
     evaluates_over_budget: bool = False
     # Whether a GPU may multiply float32 matrices in TF32. The V100s of v0.5 and v0.6 could not.
     allows_tf32: bool = False
+    # Where a point has no `aux_dropout_rate`. None gives those sites the rate of the others.
+    aux_dropout_rate: float | None = None
 
     def budget_factor(self, ruleset: str) -> float:
         return self.self_tuning_factor if ruleset == "self" else 1
@@ -208,6 +210,7 @@ VERSIONS = {
             studies=5,
             self_tuning_factor=3,
             evaluates_over_budget=True,
+            aux_dropout_rate=0.1,
         ),
         Version(name="v0.6", goals=_goals(1), scored=_EIGHT, studies=3, self_tuning_factor=1.5),
         Version(

@@ -47,7 +47,7 @@ class Trial:
         params, model_state = self._profiler.timed("init_model_fn", self._workload.init_model_fn)(
             rng.key(self._seed, rng.Purpose.MODEL, backend.key_dtype),
             point.get("dropout_rate"),
-            point.get("aux_dropout_rate"),
+            point.get("aux_dropout_rate", plan.conditions.version.aux_dropout_rate),
         )
         # The same on every rank, so that the ranks' optimizers start alike.
         generators_seed = rng.derive_seed(self._seed, rng.Purpose.GLOBAL_GENERATORS)

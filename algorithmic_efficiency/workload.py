@@ -46,6 +46,12 @@ class BaseWorkload(spec.Workload):
     def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
         """Raises if an evaluation of these would not be that of one model."""
 
+    def for_evaluation(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState
+    ) -> spec.ModelInitState:
+        """From what the submission holds to what `eval_outputs` takes, once an evaluation."""
+        return params, model_state
+
     def place(self, batch: Batch) -> Batch:
         """From the pipeline's arrays to what this framework's submissions expect."""
         return self.backend.place(batch)

@@ -94,10 +94,10 @@ class _DeviceAxis:
             )
         self._plain.check_can_evaluate(params)
 
-    def eval_outputs(
-        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Batch
-    ) -> Any:
-        return self._plain.eval_outputs(*self._one_model(params, model_state), batch)
+    def for_evaluation(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState
+    ) -> spec.ModelInitState:
+        return self._one_model(params, model_state)
 
 
 def _one_model(params: Any, model_state: Any) -> tuple[Any, Any]:
@@ -109,5 +109,6 @@ def _one_model(params: Any, model_state: Any) -> tuple[Any, Any]:
     return jax.tree.map(lambda leaf: leaf[0], params), jax.tree.map(average, model_state)
 
 
-def _copies_agree(leaves: Sequence[jax.Array]) -> bool:
-    return all(np.allclose(host, host[0], equal_nan=True) for host in map(np.asarray, leaves))
+@jax.jit
+def _copies_agree(leaves: Sequence[jax.Array]) -> jax.Array:
+    return jnp.array([jnp.allclose(leaf, leaf[0], equal_nan=True) for leaf in leaves]).all()

@@ -1,5 +1,6 @@
 """From a workload and --data_dir to its prepared data, making that first where a run may."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -21,6 +22,8 @@ _log = logging.getLogger(__name__)
 SUBFOLDER = "algoeff"
 # Up to this size a source is known by its bytes; beyond it, by its files' sizes and times.
 _MAX_HASHED_BYTES = 64 << 20
+# A run replaces its own copy of a changed source only up to this size.
+MAX_REPLACED_BYTES = 1 << 30
 
 
 def open_data(
@@ -199,9 +202,22 @@ def _open_converted(dataset: str, source: Source, data_dir: Path) -> Prepared:
             return Prepared(beside)
         if not _open_if_current(folder, identity):
             if folder.exists():
+                _refuse_to_replace_if_large(folder, source)
                 _log.warning("%s is damaged, or its source has changed.", folder)
             convert(folder, dataset, source, {"fingerprint": identity, "automatic": True})
         return Prepared(folder)
+
+
+def _refuse_to_replace_if_large(folder: Path, source: Source) -> None:
+    """The user may have deleted raw files to make room, and hours of work would go with them."""
+    with contextlib.suppress(store.DamagedError):
+        data = Prepared(folder)
+        if sum(data.array(name).nbytes for name in data.names) > MAX_REPLACED_BYTES:
+            raise InputError(
+                f"{source.path} has changed since it was converted into {folder}. To go on with "
+                f"that copy, pass --data_dir={shlex.quote(str(folder))}. To replace it, run "
+                "`algoeff data prepare --overwrite`."
+            )
 
 
 def _open_if_current(folder: Path, identity: str) -> Prepared | None:

@@ -108,6 +108,10 @@ class Tokenizer:
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return np.fromiter(itertools.chain.from_iterable(encoded), np.uint16), lengths
 
+    def would_give(self, ids: np.ndarray) -> bool:
+        """Whether these ids, closed by EOS, are how this vocabulary cuts their text."""
+        return np.array_equal(self.encode([self._processor.Decode(ids.tolist())])[0], ids)
+
     def save(self, output: Writer, *, with_model: bool = True) -> None:
         """The model's bytes depend on the library's version, so a mini leaves them out."""
         decode = self._processor.Decode

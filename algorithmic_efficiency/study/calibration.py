@@ -25,7 +25,8 @@ from algorithmic_efficiency.records import files
 from algorithmic_efficiency.study import design, driver
 from algorithmic_efficiency.study.books import Books, Standing
 
-EVALUATIONS = 50
+# Not 50: a public entry crashes where its 2% of warm-up is a whole number of quarter periods.
+EVALUATIONS = 40
 _FINALISTS = 2
 _DEADLINE, _TOO_EARLY = 2 / 3, 1 / 3
 _ROUNDS = 4

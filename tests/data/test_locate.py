@@ -233,3 +233,14 @@ with Progress("Reading", 4, "rows") as counter:
     os.close(theirs)
     assert b"Reading:  50%|" in os.read(ours, 4096)
     os.close(ours)
+
+
+def test_a_run_does_not_replace_its_large_copy_of_a_changed_source(tmp_path, monkeypatch):
+    official(tmp_path)
+    first = sources.open_data("ogbg", tmp_path)
+    monkeypatch.setattr(locate, "MAX_REPLACED_BYTES", 100)
+    shutil.rmtree(tmp_path / "pcba")
+    official(tmp_path, seed=1)
+    with pytest.raises(InputError, match="To go on with that copy"):
+        sources.open_data("ogbg", tmp_path)
+    assert sources.open_data("ogbg", first.folder).content_hash == first.content_hash

@@ -88,7 +88,7 @@ def test_a_calibrated_workload_is_a_benchmark(tmp_path):
     assert goals["mnist_mini"] == GOAL
     goal = goals["spirals"]
     assert (
-        goal["validation_target"] > 0.5 and goal["budget_steps"] == 50 * goal["eval_period_steps"]
+        goal["validation_target"] > 0.5 and goal["budget_steps"] == 40 * goal["eval_period_steps"]
     )
     steps = [
         s for runs in goal["calibration"]["finalists"].values() for s in runs["steps_to_target"]

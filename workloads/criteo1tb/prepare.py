@@ -28,7 +28,7 @@ _NAME = re.compile(r"day_(\d{1,3})(?:_(\d{2,4}))?(\.csv|\.tsv|\.txt)?(\.gz)?", r
 # A day has about 50 GB.
 _MAX_FILE_BYTES = 256 << 30
 # The real logs take 687 GB once prepared, 1.1 TB as text and 342 GB gzipped.
-_PREPARED_PER_PLAIN_BYTE, _PREPARED_PER_GZIPPED_BYTE = 0.6, 1.9
+_PREPARED_PER_PLAIN_BYTE, _PREPARED_PER_GZIPPED_BYTE = 0.63, 2.02
 _MINI_PIECE_LINES = 250
 _MINI_SIZES = {"train": 50_000, "validation": 8000, "test": 2000}
 
@@ -76,11 +76,13 @@ def _convert(days: Mapping[int, Sequence[Path]], output: Writer) -> None:
 
     require_extra("criteo", "Preparing the click logs", "pyarrow")
     parts = [Part.of_file(path) for files in days.values() for path in files]
-    needed = sum(
+    estimates = [
         part.size
         * (_PREPARED_PER_GZIPPED_BYTE if part.name.endswith(".gz") else _PREPARED_PER_PLAIN_BYTE)
         for part in parts
-    )
+    ]
+    # A part is on disk twice while it joins the arrays.
+    needed = sum(estimates) + max(estimates)
     counts = iter(
         convert_parts(output, _convert_file, parts, label="Click logs", needed_bytes=int(needed))
     )

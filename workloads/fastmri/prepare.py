@@ -44,6 +44,10 @@ def _convert(folder: Path, places: Mapping[str, Path], output: Writer) -> None:
             "of .h5 files that it unpacks to."
         )
     require_extra("mri", "Preparing fastMRI", "h5py")
+    if not any(output.scratch.iterdir()):
+        # Before hours of unpacking. Archives grow at least that much.
+        packed = sum(place.stat().st_size for place in places.values() if place.is_file())
+        output.require_space(int((1 + _PREPARED_PER_BYTE) * packed))
     files = {}
     for name, place in places.items():
         if place.is_file():

@@ -100,15 +100,17 @@ def _train_without(path: Path, output: PartOutput, *, validation: np.ndarray) ->
         hashes = documents.hashes()
         is_new = validation.searchsorted(hashes) == validation.searchsorted(hashes, "right")
         output.append("train/tokens", documents.where(is_new).ids)
-        output.advance(4 * len(documents.ids))
+        output.advance((8 if path.suffix == ".snapshot" else 4) * len(documents.ids))
         leaked += int((~is_new).sum())
     return leaked
 
 
 def _convert(output: Writer, function: functools.partial, paths: Sequence[Path]) -> list[int]:
     parts = list(map(Part.of_file, paths))
-    # An id takes up to 12 bytes there, with its attention mask, and 2 here.
-    needed = sum(part.size for part in parts) // 6
+    # An id takes 2 bytes here, 8 in a snapshot, and in Arrow up to 12 with its attention mask.
+    sizes = [part.size // (4 if part.name.endswith(".snapshot") else 6) for part in parts]
+    # A part is on disk twice while it joins the arrays.
+    needed = sum(sizes) + max(sizes, default=0)
     return convert_parts(output, function, parts, label="Converting", needed_bytes=needed)
 
 

@@ -134,12 +134,15 @@ def _unpacked(output: Writer, archive: Path, corpus: Corpus) -> list[Path]:
     return paths
 
 
-def _aligned(sides: Sequence[Iterable[str]], names: Sequence[object]) -> Iterator[tuple[int, Pair]]:
+def _aligned(
+    sides: Sequence[Iterable[str]], names: Sequence[object], *, own: bool = False
+) -> Iterator[tuple[int, Pair]]:
     """The pairs that have no empty side, with their line numbers from 0."""
     rows = enumerate(itertools.zip_longest(*sides))
-    halves = 0
+    halves, ends_on_half = 0, False
     for number, (german, english) in rows:
         if german and english:
+            ends_on_half = False
             yield number, (german, english)
         elif not german and not english:
             continue
@@ -151,7 +154,13 @@ def _aligned(sides: Sequence[Iterable[str]], names: Sequence[object]) -> Iterato
                 "line N of the other: align them."
             )
         else:
-            halves += 1
+            halves, ends_on_half = halves + 1, True
+    # An editor's final empty line would otherwise make up for a line that was lost.
+    if own and ends_on_half:
+        raise InputError(
+            f"{names[0]} and {names[1]} have their last sentences on different lines. Line N of "
+            "one must translate line N of the other: align them."
+        )
     if halves:
         _log.info("Left out %d pairs with an empty side, of %s and %s.", halves, *names)
 
@@ -181,5 +190,5 @@ def check_own(folder: Path, found: dict[str, list[Path]]) -> None:
 
 def read_own(output: Writer, split: str, paths: Sequence[Path]) -> Pairs:
     sides = [map(str.strip, lines.read(path, MAX_LINE_CHARACTERS)) for path in paths]
-    pairs = (pair for _, pair in _aligned(sides, paths))
+    pairs = (pair for _, pair in _aligned(sides, paths, own=True))
     return Pairs.spool(output.scratch / f"{split}.text", pairs)

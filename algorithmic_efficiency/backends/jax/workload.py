@@ -35,7 +35,9 @@ class JaxWorkload(BaseWorkload):
         inputs = self.pipeline.assemble("train", np.arange(1), 1)["inputs"]
 
         # This runs once. On a CPU, fully optimising each layer's generator takes many seconds.
-        options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+        # Inside a submission's own jit or eval_shape, JAX takes no options.
+        is_own = jax.default_backend() == "cpu" and not isinstance(jnp.ones(2), jax.core.Tracer)
+        options = {"xla_backend_optimization_level": 1} if is_own else None
 
         @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
         def init(key: jax.Array) -> Any:

@@ -94,11 +94,12 @@ def test_empty_and_over_long_pairs_are_left_out_and_reported(vocabulary, tmp_pat
         ("dev.de", "cat\n".encode("utf-16-le") * 20, r"dev\.de is not UTF-8"),
         ("dev.de", b"a\n" + b"x" * (1 << 21), r"dev\.de, line 2 is longer than the limit"),
         ("dev.de", gzip.compress(b"cat\n" * 20)[:-9], r"dev\.de is truncated"),
-        ("dev.de", b"\n" * 20, "no validation pair with text on both sides"),
+        ("dev.de", b"cat\n" * 19 + b"\n", "last sentences on different lines"),
+        ("dev.de", b"\n" * 20, "last sentences on different lines"),
         ("val.de", b"cat\n", r"validation split needs exactly two files.*dev\.de, dev\.en, val"),
         ("test_2016.en", None, r"test split needs exactly two files"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_fault_is_named_and_nothing_is_written(name, content, message, vocabulary, tmp_path):
     path = write_own(tmp_path / "raw") / name
