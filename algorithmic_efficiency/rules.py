@@ -158,17 +158,16 @@ _BUDGETS = {
 }  # fmt: skip
 
 
-def _mini_goal(path: Path) -> Goal:
-    facts = json.loads(path.read_bytes())
-    steps, period = facts["budget_steps"], facts["eval_period_steps"]
-    return goal_in_steps(
-        facts["metric"], facts["validation_target"], steps=steps, eval_period=period
-    )
-
-
+# A targets file, as `algoeff calibrate` writes and adds to them.
+_MINI_TARGETS = json.loads(Path(__file__).with_name("mini_targets.json").read_bytes())
 _MINI_GOALS = {
-    path.stem: _mini_goal(path)
-    for path in sorted(Path(__file__).with_name("mini_goals").glob("*.json"))
+    name: goal_in_steps(
+        goal["metric"],
+        goal["validation_target"],
+        steps=goal["budget_steps"],
+        eval_period=goal["eval_period_steps"],
+    )
+    for name, goal in _MINI_TARGETS["workloads"].items()
 }
 
 
