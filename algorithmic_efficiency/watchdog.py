@@ -44,7 +44,7 @@ class Watchdog:
         self._own_report: str | None = None
         token = secrets.token_hex(16)
         listener = _listen(str(topology.host)) if topology.rank == 0 else None
-        port, token = backend.gather((listener and listener.getsockname()[1], token))[0]
+        port, token = backend.gather((listener.getsockname()[1] if listener else 0, token))[0]
         self._socket = socket.create_connection((topology.host, port), _CONNECT_TIMEOUT_S)
         _keep_alive(self._socket)
         _send(self._socket, [token, topology.rank])

@@ -61,7 +61,7 @@ def require(values: flags.FlagValues, command: str, *names: str) -> None:
 
 
 def names(values: flags.FlagValues, flag: str) -> list[str]:
-    return list(dict.fromkeys(filter(None, values[flag].value)))
+    return list(dict.fromkeys(filter(None, getattr(values, flag))))
 
 
 def template(values: flags.FlagValues) -> RunConfig:
@@ -80,7 +80,7 @@ def template(values: flags.FlagValues) -> RunConfig:
 def resources(values: flags.FlagValues) -> "Resources":
     from algorithmic_efficiency.study.driver import Resources
 
-    return Resources(**{f.name: values[f.name].value for f in dataclasses.fields(Resources)})
+    return Resources(**{f.name: getattr(values, f.name) for f in dataclasses.fields(Resources)})
 
 
 def report_unfinished(standings: Mapping[str, "Standing"], failures: Sequence[str]) -> int:

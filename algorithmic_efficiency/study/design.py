@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from algorithmic_efficiency import goal_file, registry, rng, rules, submission, tuning
 from algorithmic_efficiency.conditions import Conditions
@@ -130,7 +131,8 @@ def _absolute(path: str) -> str:
 def _with_absolute_paths(config: RunConfig) -> RunConfig:
     paths = ("experiment_dir", "data_dir", "imagenet_v2_data_dir", "workload_targets")
     given = {name: getattr(config, name) for name in (*paths, "librispeech_tokenizer_vocab_path")}
-    return dataclasses.replace(config, **{k: v and _absolute(v) for k, v in given.items()})
+    changes: dict[str, Any] = {name: path and _absolute(path) for name, path in given.items()}
+    return dataclasses.replace(config, **changes)
 
 
 def _require_distinct(kind: str, names: Sequence[str], remedy: str) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from algorithmic_efficiency import goal_file, registry, runner, submission
 from algorithmic_efficiency.compat import current
@@ -31,7 +32,9 @@ def _inspect(config: RunConfig, workloads: list[str], ranks: int) -> str:
 
 def main() -> None:
     request = json.load(sys.stdin)
-    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in request["config"].items()}
+    fields: dict[str, Any] = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in request["config"].items()
+    }
     try:
         source_hash = _inspect(RunConfig(**fields), request["workloads"], int(sys.argv[1]))
     except InputError as error:
