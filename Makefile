@@ -3,7 +3,7 @@ BIN := .venv/bin
 FRAMEWORK ?= pytorch
 DEMO := runs/demo
 
-.PHONY: setup demo test test-docs test-slow test-slurm lint
+.PHONY: setup demo bench test test-docs test-slow test-slurm lint
 
 setup: .venv/.installed
 
@@ -22,6 +22,14 @@ demo: setup
 	done
 	@$(BIN)/algoeff score --submission_directory=$(DEMO)/logs --output_dir=$(DEMO)/scores \
 	  --workloads=ogbg_mini --compute_performance_profiles
+
+BENCHMARKS := harness_speed ogbg_speed ogbg_step shampoo_speed imagenet_speed criteo_speed \
+  fastmri_speed speech_speed text_speed kills
+
+bench: setup
+	@for name in $(BENCHMARKS); do \
+	  echo "$$name"; OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$name || exit; echo; \
+	done
 
 IN_PARALLEL := --numprocesses=auto --maxprocesses=8 --dist=worksteal
 

@@ -4,17 +4,20 @@
 
 POOL is a folder of submissions, such as the external-tuning logs of the v0.5 competition. A study's
 trials are taken to run one after another. Each log is cut where the option would have ended its
-trial, and what is left is scored again, by the written rule.
+trial, and what is left is scored again, by the written rule. The logs do not time each
+split, so an evaluation's time is shared out by the splits' numbers of examples.
 """
 
+import csv
 import dataclasses
+import functools
 import math
 import sys
 from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency import registry, terminal
 from algorithmic_efficiency.scoring import benchmark, folders, leaderboard, times
 from algorithmic_efficiency.scoring.findings import Findings
 from algorithmic_efficiency.scoring.options import Options
@@ -27,10 +30,22 @@ def cut(trial: Trial, end_s: float) -> Trial:
     return dataclasses.replace(trial, log=dataclasses.replace(trial.log, **columns))
 
 
+@functools.cache
+def evaluations(root: Path, trial: Trial) -> tuple[np.ndarray, np.ndarray, float]:
+    """At each evaluation the score and the evaluations' seconds so far, and validation's share."""
+    folder = root / trial.submission / trial.study / f"{trial.workload}_{trial.framework}"
+    with (folder / trial.name / "eval_measurements.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    sizes = [float(rows[0][f"{split}/num_examples"]) for split in ("validation", "test")]
+    sizes.append(registry.workload(trial.workload).num_eval_train_examples)
+    scores_s, spent_s = np.array([(r["score"], r["accumulated_eval_time"]) for r in rows], float).T
+    return scores_s, spent_s, sizes[0] / sum(sizes)
+
+
 def replay(
-    pool: Pool, rules: benchmark.Benchmark, when_beaten: bool, at_target: bool
+    root: Path, pool: Pool, rules: benchmark.Benchmark, when_beaten: bool, at_target: bool
 ) -> tuple[Pool, float]:
-    """The logs that would be left, and their hours on the submissions' clocks."""
+    """The logs that would be left, and their hours of training and evaluating."""
     trials, spent_s = [], 0.0
     for cell in times.cells(pool, rules.targets).values():
         for outcomes in cell.studies.values():
@@ -43,7 +58,9 @@ def replay(
                     hit_s if at_target else math.inf,
                 )
                 best_s = min(best_s, hit_s)
-                spent_s += end_s
+                scores_s, evaluating_s, share = evaluations(root, outcome.trial)
+                evaluated_s = evaluating_s[scores_s <= end_s].max(initial=0)
+                spent_s += end_s + evaluated_s * (share if at_target else 1)
                 trials.append(cut(outcome.trial, end_s))
     left = tuple(trial for trial in trials if len(trial.log.seconds))
     return dataclasses.replace(pool, trials=left), spent_s / 3600
@@ -61,7 +78,7 @@ def main(folder: Path) -> int:
     options = Options(submission_directory=folder, trial_rule="fastest", bootstrap_draws=0)
     pool = folders.read_pool(options, {}, Findings())
     rules = benchmark.settle(pool, options, None)
-    expected, (_, whole_h) = scores(pool, rules, options), replay(pool, rules, False, False)
+    expected, (_, whole_h) = scores(pool, rules, options), replay(folder, pool, rules, False, False)
     rows = []
     for name, *chosen in (
         ("neither", False, False),
@@ -69,7 +86,7 @@ def main(folder: Path) -> int:
         ("--validation_only", False, True),
         ("both", True, True),
     ):
-        left, hours = replay(pool, rules, *chosen)
+        left, hours = replay(folder, pool, rules, *chosen)
         same = scores(left, rules, options) == expected
         rows.append((name, f"{hours:,.0f}", f"{1 - hours / whole_h:.1%}", same))
     print(terminal.table(("option", "hours", "saved", f"same {len(expected)} scores"), rows))
