@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import signal
 
 import pytest
 
@@ -19,6 +20,8 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GLOO_SOCKET_IFNAME="lo",
 )
+# A shell starts a background job with SIGINT ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -52,8 +52,8 @@ data.MEAN, data.STDDEV = 255 * data.MEAN, 255 * data.STDDEV
     ("framework", "workload", "algorithm", "processes", "devices_each"),
     [
         ("pytorch", "ogbg_mini", "shampoo", 3, 1),
-        ("jax", "ogbg_mini", "schedule_free", 2, 1),
-        pytest.param("jax", "mnist_mini", "schedule_free", 2, 1, marks=slow),
+        ("jax", "mnist_mini", "schedule_free", 2, 1),
+        pytest.param("jax", "ogbg_mini", "schedule_free", 2, 1, marks=slow),
         pytest.param("jax", "ogbg_mini", "nadamw", 1, 3, marks=slow),
         ("jax", "mnist_mini", "nadamw", 1, 3),
         pytest.param("pytorch", "mnist_mini", "nadamw", 2, 1, marks=slow),
@@ -105,7 +105,10 @@ def test_training_and_metrics_equal_those_of_one_device(
     assert last < 0.95 * first
 
 
-@pytest.mark.parametrize(("name", "framework"), minis_and_frameworks())
+# Of all batches, only ogbg's hold indices that JAX reads across processes.
+@pytest.mark.parametrize(
+    ("name", "framework"), minis_and_frameworks(lambda *pair: pair == ("ogbg_mini", "jax"))
+)
 def test_every_mini_evaluates_alike_on_two_ranks(tmp_path, name, framework):
     # Weights that start at zero would hide the layers before them.
     step = {

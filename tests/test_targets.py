@@ -9,7 +9,7 @@ from tests.support import algoeff, external
 slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", ["pytorch", pytest.param("jax", marks=slow)])
 @pytest.mark.parametrize("algorithm", ["schedule_free", pytest.param("shampoo", marks=slow)])
 def test_ogbg_mini(tmp_path, algorithm, framework):
     run(tmp_path, submission_path=algorithm, workload="ogbg_mini", framework=framework)

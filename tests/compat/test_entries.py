@@ -74,7 +74,7 @@ def assert_close(records, others, *columns):
     ("workload", "devices", "resumed"),
     [
         ("ogbg_mini", 2, []),
-        ("mnist_mini", 1, ["pmap_adam"]),
+        pytest.param("mnist_mini", 1, ["pmap_adam"], marks=slow),
         pytest.param("mnist_mini", 2, ["pmap_adam", "jit_adam"], marks=slow),
         pytest.param("ogbg_mini", 1, [], marks=slow),
     ],

@@ -69,8 +69,8 @@ for name in {MINIS}:
 """
     python("-c", script)
     done = python("-c", script, env={"ALGOEFF_CACHE_DIR": str(tmp_path / "empty")}, status=1)
-    assert "InputError: Making" in done.stderr
-    assert "pip install" in done.stderr
+    # The first mini that needs one of those.
+    assert "InputError: Reading ImageNet's images needs PIL. Run: pip install" in done.stderr
 
 
 def test_a_mini_with_other_content_is_unofficial(own_cache, tmp_path, monkeypatch, caplog):

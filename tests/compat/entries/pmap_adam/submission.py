@@ -89,7 +89,7 @@ def update_params(
     rng,
 ) -> spec.UpdateReturn:
     state, update_fn = optimizer_state
-    if isinstance(batch["inputs"], tuple):
+    if workload.target_metric_name == "mean_average_precision":
         assert batch["inputs"]._fields == jraph.GraphsTuple._fields
     keys = jax.random.split(rng, jax.local_device_count())
     adam, params, model_state, loss = train_step(
