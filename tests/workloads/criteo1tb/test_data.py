@@ -183,6 +183,9 @@ def test_the_real_size_needs_no_large_array():
         def __init__(self):
             self.pipeline, self.backend = pipeline, Backend()
 
+        def for_evaluation(self, *held):
+            return held
+
         def place(self, batch):
             seen.append(batch)
             raise StopIteration
