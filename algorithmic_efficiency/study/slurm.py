@@ -65,7 +65,14 @@ class _Task:
             if is_first:
                 print(f"$ {shlex.join(self._command)}", file=output, flush=True)
             variables = {**os.environ, "JAX_NUM_CPU_DEVICES": str(self._devices)}
-            child = subprocess.Popen(self._command, env=variables, stdout=output, stderr=output)
+            child = subprocess.Popen(
+                self._command,
+                env=variables,
+                stdout=output,
+                stderr=output,
+                # Slurm sends submitit's warning to every process, and it would kill this one.
+                preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
+            )
         warnings = []
 
         def pass_on(number: int, _frame: Any) -> None:
