@@ -2,7 +2,8 @@
 
 1. Each baseline is tuned, for the whole budget and with no target.
 2. The best points of the two best baselines are run again, on new seeds.
-3. The target is the best value that all these runs have reached by two thirds of the budget.
+3. The target is the best value that all these runs have reached by two thirds of the budget, or
+   by an earlier deadline if the seed would decide too much of the time to that value.
 4. If they typically reach it in its first third, the budget shrinks and steps 2 and 3 are repeated.
 """
 
@@ -12,7 +13,7 @@ import json
 import logging
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,10 +26,11 @@ from algorithmic_efficiency.records import files
 from algorithmic_efficiency.study import design, driver
 from algorithmic_efficiency.study.books import Books, Standing
 
-# Not 50: a public entry crashes where its 2% of warm-up is a whole number of quarter periods.
 EVALUATIONS = 40
 _FINALISTS = 2
-_DEADLINE, _TOO_EARLY = 2 / 3, 1 / 3
+_DEADLINE, _EARLIEST_DEADLINE, _TOO_EARLY = 2 / 3, 1 / 4, 1 / 3
+# Of one finalist's steps to the target: their standard deviation over their mean.
+_MAX_SPREAD = 0.15
 _ROUNDS = 4
 _DIGITS = 4
 _NEVER = 1e30
@@ -58,9 +60,36 @@ def round_budget(steps: float) -> int:
     return EVALUATIONS * math.ceil(steps / EVALUATIONS)
 
 
-def reliable_level(curves: Sequence[Curve], budget: int) -> float:
+def shorter_budget(typical_steps: float) -> int:
+    period = math.ceil(2 * typical_steps / EVALUATIONS)
+    # A public entry crashes where its 2% of warm-up is a whole number of quarter periods.
+    while period > 4 and math.ceil(0.02 * (period * EVALUATIONS)) % math.ceil(period / 4) == 0:
+        period += 1
+    return period * EVALUATIONS
+
+
+def choose_level(finalists: Collection[Sequence[Curve]], budget: int) -> float | None:
+    """None if the runs do not all improve on an untrained model.
+
+    Where curves have flattened, noise decides when they cross a value. So the deadline moves
+    forward until the seeds agree, or failing that to where they agree best.
+    """
+    reruns = [curve for curves in finalists for curve in curves]
+    untrained = max(curve.by(1) for curve in reruns)
+    latest, earliest = (int(share * EVALUATIONS) for share in (_DEADLINE, _EARLIEST_DEADLINE))
+    deadlines = (n * budget / EVALUATIONS for n in range(latest, earliest - 1, -1))
+    levels = [level for step in deadlines if (level := reached_by(reruns, step)) > untrained]
+
+    def spread(level: float) -> float:
+        steps = ([curve.steps_to(level) for curve in curves] for curves in finalists)
+        return max(statistics.stdev(own) / statistics.mean(own) for own in steps)
+
+    return min(levels, key=lambda level: max(spread(level), _MAX_SPREAD), default=None)
+
+
+def reached_by(curves: Sequence[Curve], step: float) -> float:
     """Rounded to the easier side, and never equal to a value, since a run stops only beyond it."""
-    level = min(curve.by(_DEADLINE * budget) for curve in curves)
+    level = min(curve.by(step) for curve in curves)
     if not math.isfinite(level):
         return level
     context = decimal.Context(prec=_DIGITS, rounding=decimal.ROUND_FLOOR)
@@ -87,17 +116,16 @@ class Calibration:
         for _ in range(_ROUNDS):
             stage, curves = self._stage(name, goal, f"seeds_{budget}", budget, finalists)
             reruns = [curve for of_entry in curves.values() for curve in of_entry]
-            level = reliable_level(reruns, budget)
-            if level <= max(curve.by(1) for curve in reruns):
+            if (level := choose_level(curves.values(), budget)) is None:
                 raise InputError(
                     f"The baselines do not reliably improve on an untrained model of {name} within "
                     f"{budget} steps. Raise --steps or --num_tuning_trials, or check the data."
                 )
             typical = statistics.median(curve.steps_to(level) for curve in reruns)
-            if typical >= _TOO_EARLY * budget or round_budget(2 * typical) >= budget:
+            if typical >= _TOO_EARLY * budget or shorter_budget(typical) >= budget:
                 break
             _log.info("The target falls after %d of %d steps. Shortening.", typical, budget)
-            budget, last = round_budget(2 * typical), budget
+            budget, last = shorter_budget(typical), budget
         else:
             budget = last
             _log.warning("The target of %s still falls early in its budget.", name)

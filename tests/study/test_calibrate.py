@@ -72,7 +72,30 @@ BaseWorkload.has_reached_validation_target = lambda *_: next(answers)
 def test_the_target_is_just_short_of_the_worst_run_at_the_deadline(values, expected):
     steps = np.array([1, 200, 250])
     curves = [calibration.Curve(steps, np.array([-99, value, 99])) for value in values]
-    assert calibration.reliable_level(curves, 300) == expected
+    assert calibration.reached_by(curves, 200) == expected
+
+
+def rising(*corners):
+    """A curve over a budget of 40 steps, through these steps and values."""
+    steps = np.arange(1.0, 41)
+    return calibration.Curve(steps, np.interp(steps, *zip((1, 0), *corners, strict=True)))
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        # The seeds agree all the way, so the deadline stays at two thirds.
+        ([rising((41, 40)), rising((41, 42))], 24.99),
+        # They agree up to a plateau, on which one of them has a head start.
+        ([rising((11, 10), (41, 13)), rising((11, 10), (12, 12))], 10.29),
+        # They never agree, and come closest at 11 steps against 5.
+        ([rising((41, 40)), rising((4, 9), (5, 40))], 9.999),
+        ([rising((41, 40)), rising((30, 0), (41, 40))], None),
+    ],
+)
+def test_the_target_keeps_off_a_plateau(runs, expected):
+    steady = [rising((5, 99))] * 2
+    assert calibration.choose_level([steady, runs], 40) == expected
 
 
 @pytest.mark.slow
