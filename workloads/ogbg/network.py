@@ -88,18 +88,22 @@ def pass_messages(
     for edge_mlp, node_mlp, graph_mlp in rounds:
         own, of_sender, of_receiver, _ = edge_mlp.blocks
         # An edge is in its sender's graph, so the graph's term travels with the sender's.
-        edges = edge_mlp.finish(
-            edges_times(own)
-            + ops.take(nodes_times(of_sender) + from_graph(edge_mlp, True), graphs.senders)
-            + ops.take(nodes_times(of_receiver), graphs.receivers)
-        )
+        sending = nodes_times(of_sender)
+        sending += from_graph(edge_mlp, True)
+        # In PyTorch, `+=` saves a new array for each term.
+        edges = ops.take(sending, graphs.senders)
+        edges += ops.take(nodes_times(of_receiver), graphs.receivers)
+        edges += edges_times(own)
+        edges = edge_mlp.finish(edges)
         sent = ops.segment_sum(edges, graphs.senders, num_nodes)
         received = ops.segment_sum(edges, graphs.receivers, num_nodes)
 
         own, of_sent, of_received, _ = node_mlp.blocks
-        nodes = node_mlp.finish(
-            nodes_times(own) + sent @ of_sent + received @ of_received + from_graph(node_mlp, True)
-        )
+        nodes = nodes_times(own)
+        nodes += sent @ of_sent
+        nodes += received @ of_received
+        nodes += from_graph(node_mlp, True)
+        nodes = node_mlp.finish(nodes)
 
         of_nodes, of_edges, _ = graph_mlp.blocks
         state = graph_mlp.finish(

@@ -12,6 +12,9 @@ from algorithmic_efficiency.backends.pytorch.workload import PyTorchWorkload, ma
 from . import EDGE_FEATURES, NODE_FEATURES, GraphNetworkConfig, network
 from .data import GraphsTuple
 
+# On a CPU, the dropout rate is rounded to a multiple of one over this.
+_LOTS = 2**16
+
 
 class _Ops:
     def owners(self, counts: torch.Tensor, total: int) -> torch.Tensor:
@@ -23,6 +26,23 @@ class _Ops:
 
     def segment_sum(self, rows: torch.Tensor, indices: torch.Tensor, count: int) -> torch.Tensor:
         return rows.new_zeros(count, rows.shape[1]).index_add_(0, indices, rows)
+
+
+def _norm_relu_dropout(norm: nn.LayerNorm, values: torch.Tensor, rate: float) -> torch.Tensor:
+    """The three layers in turn, for a CPU, in half the time and memory.
+
+    A unit that is zeroed before the ReLU gets no gradient from it, so no mask has to be kept. The
+    generator is the slowest part, so each of its numbers serves four units.
+    """
+    dropped = round(rate * _LOTS)
+    scale = _LOTS / max(_LOTS - dropped, 1)
+    values = functional.layer_norm(
+        values, norm.normalized_shape, norm.weight * scale, norm.bias * scale, norm.eps
+    )
+    draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    lots = draws.view(torch.int16)[: values.numel()].view_as(values)
+    values.detach().masked_fill_(lots <= dropped - _LOTS // 2 - 1, 0)
+    return values.relu_()
 
 
 class _Mlp(nn.Module):
@@ -42,9 +62,16 @@ class _Mlp(nn.Module):
         for layer in range(self._layers):
             if layer:
                 values = getattr(self, f"dense_{layer}")(values)
-            values = self._activation(getattr(self, f"norm_{layer}")(values))
-            values = layers.dropout(values, dropout_rate)
+            norm = getattr(self, f"norm_{layer}")
+            if self._can_fuse(values, dropout_rate):
+                values = _norm_relu_dropout(norm, values, dropout_rate)
+            else:
+                values = layers.dropout(self._activation(norm(values)), dropout_rate)
         return values
+
+    def _can_fuse(self, values: torch.Tensor, dropout_rate: float) -> bool:
+        is_eager_cpu = values.is_cpu and not torch.compiler.is_compiling()
+        return is_eager_cpu and self._activation is functional.relu and 1 / _LOTS < dropout_rate < 1
 
     def taken_apart(self, dropout_rate: float) -> network.Mlp:
         blocks = self.dense_0.weight.T.split(self._parts)

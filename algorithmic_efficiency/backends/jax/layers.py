@@ -17,5 +17,9 @@ def dropout(module: nn.Module, values: jax.Array, rate: float | jax.Array) -> ja
     """Unlike `nn.Dropout`, this takes a traced rate."""
     if isinstance(rate, int | float) and rate == 0:
         return values
-    kept = jax.random.bernoulli(module.make_rng("dropout"), 1 - rate, values.shape)
+    key = module.make_rng("dropout")
+    if jax.default_backend() == "cpu":
+        # There the default generator is a loop over whole arrays, and takes eight times as long.
+        key = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), 2), impl="philox4x32")
+    kept = jax.random.bernoulli(key, 1 - rate, values.shape)
     return jnp.where(kept, values / (1 - rate), 0)
