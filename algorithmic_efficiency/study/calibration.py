@@ -4,7 +4,7 @@
 2. The best points of the two best baselines are run again, on new seeds.
 3. The target is the best value that all these runs have reached by two thirds of the budget, or
    by an earlier deadline if the seed would decide too much of the time to that value.
-4. If they typically reach it in its first third, the budget shrinks and steps 2 and 3 are repeated.
+4. If they typically reach it in its first third, the budget shrinks and steps 2 and 3 are run again.
 """
 
 import dataclasses
@@ -31,7 +31,6 @@ _FINALISTS = 2
 _DEADLINE, _EARLIEST_DEADLINE, _TOO_EARLY = 2 / 3, 1 / 4, 1 / 3
 # Of one finalist's steps to the target: their standard deviation over their mean.
 _MAX_SPREAD = 0.15
-_ROUNDS = 4
 _DIGITS = 4
 _NEVER = 1e30
 
@@ -72,7 +71,7 @@ def choose_level(finalists: Collection[Sequence[Curve]], budget: int) -> float |
     """None if the runs do not all improve on an untrained model.
 
     Where curves have flattened, noise decides when they cross a value. So the deadline moves
-    forward until the seeds agree, or failing that to where they agree best.
+    forward until the seeds agree. If they never do, it stays.
     """
     reruns = [curve for curves in finalists for curve in curves]
     untrained = max(curve.by(1) for curve in reruns)
@@ -80,11 +79,11 @@ def choose_level(finalists: Collection[Sequence[Curve]], budget: int) -> float |
     deadlines = (n * budget / EVALUATIONS for n in range(latest, earliest - 1, -1))
     levels = [level for step in deadlines if (level := reached_by(reruns, step)) > untrained]
 
-    def spread(level: float) -> float:
+    def seeds_agree(level: float) -> bool:
         steps = ([curve.steps_to(level) for curve in curves] for curves in finalists)
-        return max(statistics.stdev(own) / statistics.mean(own) for own in steps)
+        return all(statistics.stdev(own) <= _MAX_SPREAD * statistics.mean(own) for own in steps)
 
-    return min(levels, key=lambda level: max(spread(level), _MAX_SPREAD), default=None)
+    return next(filter(seeds_agree, levels), levels[0]) if levels else None
 
 
 def reached_by(curves: Sequence[Curve], step: float) -> float:
@@ -113,7 +112,8 @@ class Calibration:
         budget = round_budget(self.steps or goal.step_hint)
         tuned, curves = self._stage(name, goal, f"tuning_{budget}", budget, None)
         finalists = _finalists(tuned, curves, budget)
-        for _ in range(_ROUNDS):
+        # Only once: where the seeds differ widely, the typical run is early in any budget.
+        for may_shorten in (True, False):
             stage, curves = self._stage(name, goal, f"seeds_{budget}", budget, finalists)
             reruns = [curve for of_entry in curves.values() for curve in of_entry]
             if (level := choose_level(curves.values(), budget)) is None:
@@ -124,10 +124,10 @@ class Calibration:
             typical = statistics.median(curve.steps_to(level) for curve in reruns)
             if typical >= _TOO_EARLY * budget or shorter_budget(typical) >= budget:
                 break
-            _log.info("The target falls after %d of %d steps. Shortening.", typical, budget)
-            budget, last = shorter_budget(typical), budget
+            if may_shorten:
+                _log.info("The target falls after %d of %d steps. Shortening.", typical, budget)
+                budget = shorter_budget(typical)
         else:
-            budget = last
             _log.warning("The target of %s still falls early in its budget.", name)
         facts = Books(stage.folder).read()["workloads"][name]
         return {

@@ -88,8 +88,8 @@ def rising(*corners):
         ([rising((41, 40)), rising((41, 42))], 24.99),
         # They agree up to a plateau, on which one of them has a head start.
         ([rising((11, 10), (41, 13)), rising((11, 10), (12, 12))], 10.29),
-        # They never agree, and come closest at 11 steps against 5.
-        ([rising((41, 40)), rising((4, 9), (5, 40))], 9.999),
+        # They never agree, so the deadline stays too.
+        ([rising((41, 40)), rising((4, 9), (5, 40))], 24.99),
         ([rising((41, 40)), rising((30, 0), (41, 40))], None),
     ],
 )
