@@ -23,8 +23,8 @@ demo: setup
 	@$(BIN)/algoeff score --submission_directory=$(DEMO)/logs --output_dir=$(DEMO)/scores \
 	  --workloads=ogbg_mini --compute_performance_profiles
 
-BENCHMARKS := harness_speed ogbg_speed ogbg_step shampoo_speed imagenet_speed criteo_speed \
-  fastmri_speed speech_speed text_speed kills
+BENCHMARKS := harness_speed ogbg_speed ogbg_step shampoo_speed workload_speed search_speed \
+  imagenet_speed criteo_speed fastmri_speed
 
 bench: setup
 	@for name in $(BENCHMARKS); do \

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -88,6 +89,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def place(self, batch: Any) -> Any:
         """Moves this process's shards of a batch to their devices."""
+
+    def place_ahead(self, place: Callable[[Any], Any], batch: Any) -> Callable[[], Any]:
+        """For the thread that made a batch. The step's thread calls the result to get it placed."""
+        return functools.partial(place, batch)
 
     @abc.abstractmethod
     def is_array(self, value: Any) -> bool: ...

@@ -92,6 +92,7 @@ class Loop:
             batch_size=plan.batch_size,
             sharding=plan.backend.sharding,
             place=workload.place,
+            place_ahead=plan.backend.place_ahead,
             position=progress.data_position,
             # A second batch keeps the workers busy while the first is being finished.
             workers=min(workers, 2 if is_costly else 1),

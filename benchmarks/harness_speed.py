@@ -2,26 +2,41 @@
 
     python -m benchmarks.harness_speed
 
-The figures on the submission's clock are wall time, so they need a quiet machine.
+All figures are CPU time. For them, the submission's clock is made to read that too.
 """
 
+import gc
 import itertools
 import sys
 import tempfile
 import time
+import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from algorithmic_efficiency import rng, submission, terminal
+from algorithmic_efficiency import terminal
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from algorithmic_efficiency.records.trial_log import TrialLog
 from benchmarks import timing
-from tests.harness import FRAMEWORKS, Records, key, make_workload, run_arguments, write_submission
+from tests.harness import (
+    FRAMEWORKS,
+    BareTraining,
+    Records,
+    make_workload,
+    run_arguments,
+    write_submission,
+)
 
 IMPORT_AND_OPTIMIZER = {
     "pytorch": "import torch; torch.optim.AdamW([torch.zeros(1, requires_grad=True)])",
     "jax": "import flax.linen, jax, optax; optax.adamw(1.0).init(jax.numpy.zeros(1))",
 }
 NO_BATCH = "def data_selection(*_): pass"
+CPU_CLOCK = """
+import time, types
+from algorithmic_efficiency import clock
+clock.time = types.SimpleNamespace(perf_counter=time.process_time)
+"""
 EMPTY_STEPS, MINI_STEPS, ROWS = 200_000, 600, 2000
 MINI = "ogbg_mini"
 
@@ -51,7 +66,8 @@ def help_and_list() -> list[Row]:
 def empty_step(folder: Path, framework: str) -> Row:
     path = write_submission(folder, extra=NO_BATCH)
     flags = ("--overwrite", "--skip_evals", f"--workload_options=step_hint={EMPTY_STEPS}")
-    timing.python(*run_arguments(folder, *flags, framework=framework, submission_path=path))
+    settings = {"framework": framework, "submission_path": path}
+    timing.python(*run_arguments(folder, *flags, before=CPU_CLOCK, **settings))
     summary = Records(folder).summary
     ours_us = 1e6 * summary["submission_s"] / summary["global_step"]
     return f"an empty step, {framework}", "-", f"{ours_us:.1f} µs", "-"
@@ -60,36 +76,35 @@ def empty_step(folder: Path, framework: str) -> Row:
 def bare_loop(framework: str) -> None:
     """Prints the seconds of NAdamW's steps on batches that are ready."""
     workload = make_workload(MINI, framework)
-    functions = submission.load(submission.locate("nadamw", framework)[0])
-    params, model_state = workload.init_model_fn(key(workload))
-    state = functions.init_optimizer_state(workload, params, model_state, None, key(workload))
-    size = functions.batch_size(workload.pipeline.spec)
+    # NAdamW works out what it logs only if there is a logger. That work is its own.
+    workload.attach_metrics_logger(types.SimpleNamespace(append_scalar_metrics=lambda *_: None))
+    training, size = BareTraining(workload, "nadamw", framework), workload.pipeline.spec.batch_size
     queue = InputQueue(
         workload.pipeline, seed=0, batch_size=size, sharding=Sharding(), place=workload.place
     )
     batches = list(itertools.islice(queue, MINI_STEPS))
-    keys = [
-        rng.key(step, rng.Purpose.STEPS, workload.backend.key_dtype) for step in range(MINI_STEPS)
-    ]
     workload.backend.wait_for_device()
-    start = time.perf_counter()
+    gc.freeze()
+    start = time.process_time()
     for step, batch in enumerate(batches):
-        state, params, model_state = functions.update_params(
-            workload, params, None, model_state, None, batch, None, state, [], step, keys[step]
-        )
+        training.step(batch, step)
     workload.backend.wait_for_device()
-    print(time.perf_counter() - start)
+    print(time.process_time() - start)
 
 
 def whole_run(folder: Path, framework: str) -> Row:
+    """The two share a core, so that both meet the same disturbances. Both read CPU time."""
     settings = {"framework": framework, "workload": MINI, "max_global_steps": MINI_STEPS}
-    plain, ours = [], []
+    settings |= {"before": CPU_CLOCK, "validation_target": 1, "eval_splits": "validation"}
+    commands = ("-m", __spec__.name, framework), run_arguments(folder, "--overwrite", **settings)
+    pairs = []
     for _ in range(3):
-        plain.append(float(timing.python("-m", __spec__.name, framework).output.split()[-1]))
-        timing.python(*run_arguments(folder, "--overwrite", **settings))
-        ours.append(Records(folder).summary["submission_s"])
+        with ThreadPoolExecutor() as pool:
+            bare, _ = pool.map(lambda command: timing.python(*command), commands)
+        pairs.append((float(bare.output.split()[-1]), Records(folder).summary["submission_s"]))
+    plain, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
     label = f"{MINI_STEPS} steps of {MINI}, {framework}"
-    return label, f"{min(plain):.2f} s", f"{min(ours):.2f} s", f"{min(ours) / min(plain) - 1:+.1%}"
+    return label, f"{plain:.2f} s", f"{ours:.2f} s", f"{ours / plain - 1:+.1%}"
 
 
 def logged_row(folder: Path) -> Row:

@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 
 from algorithmic_efficiency import metrics, terminal
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
-from benchmarks.ogbg_data import BATCH_SIZE, EVAL_GRAPHS, GRAPHS, TASKS, generated_molecules
+from benchmarks.generated import BATCH_SIZE, EVAL_GRAPHS, GRAPHS, TASKS, generated_molecules
 from benchmarks.timing import cpu_seconds
 from tests.harness import make_pipeline
 

@@ -1,6 +1,9 @@
 """Full-size ogbg on one core: its gradient against the plain form's, and a whole run's memory.
 
-python -m benchmarks.ogbg_step
+    python -m benchmarks.ogbg_step
+
+The plain form concatenates, and has the framework's own layers. Both are timed with dropout, and
+compared without it.
 """
 
 import json
@@ -15,10 +18,11 @@ import numpy as np
 from algorithmic_efficiency import terminal
 from algorithmic_efficiency.data import locate, writer
 from benchmarks import timing
-from benchmarks.ogbg_data import BATCH_SIZE, EVAL_GRAPHS, GRAPHS, TASKS, generated_molecules
+from benchmarks.generated import BATCH_SIZE, EVAL_GRAPHS, GRAPHS, TASKS, generated_molecules
+from benchmarks.workload_speed import product_operations
 from tests.harness import FRAMEWORKS, key, make_workload, run_arguments
 
-ROUNDS = 5
+ROUNDS, DROPOUT = 5, 0.1
 ARRAYS = ("node_feat", "edge_feat", "edge_index", "node_offsets", "edge_offsets", "labels")
 
 
@@ -37,7 +41,10 @@ def concatenating(ops: Any, graphs: Any, nodes: Any, edges: Any, state: Any, mlp
     return state
 
 
-def pytorch_step(workload: Any, batch: Any, plain: bool) -> tuple[Callable[[], float], float]:
+Step = Callable[[], float]
+
+
+def pytorch_step(workload: Any, batch: Any, plain: bool) -> tuple[Step, float, float]:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -46,58 +53,64 @@ def pytorch_step(workload: Any, batch: Any, plain: bool) -> tuple[Callable[[], f
     model, graphs = workload.init_model_fn(key(workload))[0], batch["inputs"]
     mlps = [mlp for round_ in model.graph_network for mlp in round_.children()]
 
-    def mlp(number: int, *parts: Any) -> Any:
-        return mlps[number](mlps[number].dense_0(torch.cat(parts, dim=1)), 0.0)
+    def forward(rate: float) -> Any:
+        def mlp(number: int, *parts: Any) -> Any:
+            values = mlps[number].norm_0(mlps[number].dense_0(torch.cat(parts, dim=1)))
+            return torch.nn.functional.dropout(values.relu(), rate)
 
-    def forward() -> Any:
         if not plain:
-            return model(graphs)
+            return model(graphs, rate)
         embedded = model.node_embedder(graphs.nodes), model.edge_embedder(graphs.edges)
         state = torch.zeros(len(graphs.n_node), TASKS)
         return model.decoder(concatenating(_Ops(), graphs, *embedded, state, mlp))
 
-    def step() -> float:
-        loss = workload.loss_fn(batch["targets"], forward(), batch["weights"])["summed"]
+    def step(rate: float = DROPOUT) -> float:
+        loss = workload.loss_fn(batch["targets"], forward(rate), batch["weights"])["summed"]
         loss.backward()
         return loss.item()
 
     with FlopCounterMode(display=False) as counter:
-        step()
-    return step, counter.get_total_flops()
+        loss = step(0.0)
+    return step, counter.get_total_flops(), loss
 
 
-def jax_step(workload: Any, batch: Any, plain: bool) -> tuple[Callable[[], float], float]:
+def jax_step(workload: Any, batch: Any, plain: bool) -> tuple[Step, float, float]:
     import flax.linen as nn
     import jax
     import jax.numpy as jnp
 
     from algorithmic_efficiency.workloads.ogbg.jax_model import _Ops
 
-    def forward(params: Any, graphs: Any) -> Any:
+    def forward(params: Any, graphs: Any, rng: Any, rate: float) -> Any:
         def dense(name: str, inputs: Any) -> Any:
             return inputs @ params[name]["kernel"] + params[name]["bias"]
 
         def mlp(number: int, *parts: Any) -> Any:
             values = dense(f"Dense_{number}", jnp.concatenate(parts, axis=1))
-            return nn.relu(nn.LayerNorm().apply({"params": params[f"LayerNorm_{number}"]}, values))
+            values = nn.LayerNorm().apply({"params": params[f"LayerNorm_{number}"]}, values)
+            dropout = nn.Dropout(rate, deterministic=False)
+            return dropout.apply({}, nn.relu(values), rng=jax.random.fold_in(rng, number))
 
         if not plain:
-            return workload.build_model().apply({"params": params}, graphs)
+            model = workload.build_model()
+            return model.apply({"params": params}, graphs, rate, rngs={"dropout": rng})
         embedded = dense("node_embedding", graphs.nodes), dense("edge_embedding", graphs.edges)
         state = jnp.zeros((len(graphs.n_node), TASKS))
         return dense(f"Dense_{3 * ROUNDS}", concatenating(_Ops(), graphs, *embedded, state, mlp))
 
-    def loss(params: Any, batch: Any) -> Any:
-        logits = forward(params, batch["inputs"])
+    def loss(params: Any, batch: Any, rng: Any, rate: float = DROPOUT) -> Any:
+        logits = forward(params, batch["inputs"], rng, rate)
         return workload.loss_fn(batch["targets"], logits, batch["weights"])["summed"]
 
-    params = workload.init_model_fn(key(workload))[0]
-    compiled = jax.jit(jax.value_and_grad(loss)).lower(params, batch).compile()
+    arguments = workload.init_model_fn(key(workload))[0], batch, key(workload)
+    traced = jax.jit(jax.value_and_grad(loss)).trace(*arguments)
+    compiled = traced.lower().compile()
 
     def step() -> float:
-        return float(jax.block_until_ready(compiled(params, batch))[0])
+        return float(jax.block_until_ready(compiled(*arguments))[0])
 
-    return step, compiled.cost_analysis()["flops"]
+    without_dropout = jax.jit(loss, static_argnums=3)(*arguments, 0.0)
+    return step, product_operations(traced.jaxpr.jaxpr), float(without_dropout)
 
 
 def measure(framework: str, form: str) -> None:
@@ -106,11 +119,8 @@ def measure(framework: str, form: str) -> None:
     pipeline = workload.pipeline
     count = pipeline.fit("train", np.arange(BATCH_SIZE), BATCH_SIZE)
     batch = workload.place(pipeline.assemble("train", np.arange(count), BATCH_SIZE))
-    step, flops = globals()[f"{framework}_step"](workload, batch, form == "plain")
-    losses: list[float] = []
-    print(
-        json.dumps([timing.cpu_seconds(lambda: losses.append(step()), 2), flops / 1e9, losses[0]])
-    )
+    step, flops, loss = globals()[f"{framework}_step"](workload, batch, form == "plain")
+    print(json.dumps([timing.cpu_seconds(step, 2), flops / 1e9, loss]))
 
 
 def peak_of_a_run(folder: Path, framework: str) -> float:
@@ -136,7 +146,7 @@ def peak_of_a_run(folder: Path, framework: str) -> float:
     Prepared.__init__ = open_and_read
     """
     settings = {"workload": "ogbg", "framework": framework, "data_dir": folder, "before": touch_all}
-    flags = ("--max_global_steps=1", "--eval_splits=validation")
+    flags = ("--max_global_steps=4", "--eval_splits=validation")
     return timing.python(*run_arguments(folder, *flags, **settings)).peak_mb
 
 

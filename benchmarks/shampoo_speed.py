@@ -15,7 +15,7 @@ from algorithmic_efficiency import terminal
 from algorithmic_efficiency.submissions.shampoo import blocks
 from algorithmic_efficiency.submissions.shampoo.pytorch_optimizer import Shampoo
 from algorithmic_efficiency.submissions.shampoo.settings import SELF_TUNING, ShampooSettings
-from benchmarks.ogbg_data import generated_molecules
+from benchmarks.generated import generated_molecules
 from benchmarks.timing import cpu_seconds
 from tests.harness import key, make_workload
 

@@ -31,10 +31,6 @@ def cpu_seconds(work: Callable[[], Any], repeats: int = 3) -> float:
 def python(*arguments: object, repeats: int = 1) -> Usage:
     """What a Python process uses, on one core. Of several tries, the quickest."""
 
-    def confine() -> None:
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-
     def once() -> Usage:
         with tempfile.TemporaryFile("w+") as output:
             process = subprocess.Popen(
@@ -42,8 +38,9 @@ def python(*arguments: object, repeats: int = 1) -> Usage:
                 env=os.environ | ONE_THREAD,
                 stdout=output,
                 stderr=output,
-                preexec_fn=confine,
             )
+            if hasattr(os, "sched_setaffinity"):
+                os.sched_setaffinity(process.pid, [max(os.sched_getaffinity(0))])
             _, status, used = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
             output.seek(0)

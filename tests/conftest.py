@@ -6,12 +6,11 @@ import signal
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import DEVICE, ROOT
 
 os.environ.update(
     # Tests run side by side, a core each.
     OMP_NUM_THREADS="1",
-    JAX_PLATFORMS="cpu",
     # Most of a JAX test's time would otherwise go on optimising code that runs a few times.
     XLA_FLAGS="--xla_backend_optimization_level=1",
     # Nothing may leave this machine.
@@ -20,6 +19,11 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GLOO_SOCKET_IFNAME="lo",
 )
+if DEVICE == "cpu":
+    os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+else:
+    # Both frameworks share the GPU.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # A shell starts a background job with SIGINT ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry, rules
+from algorithmic_efficiency import registry, rules, submission
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.topology import Topology
-from tests.support import ROOT, python
+from tests.support import DEVICE, ROOT, python
 
 FRAMEWORKS = list(registry.FRAMEWORKS)
 MINIS = [name for name, spec in registry.workloads().items() if spec.bundled_data]
@@ -65,7 +65,11 @@ def molecules(node_feat, edge_feat, edge_index, num_nodes, num_edges, labels):
 
 def make_backend(framework):
     module = registry.backend_module(framework)
-    return (module.JaxBackend if framework == "jax" else module.PyTorchBackend)(Topology(), "cpu")
+    kind = module.JaxBackend if framework == "jax" else module.PyTorchBackend
+    backend = kind(Topology(), DEVICE)
+    # The reference outputs are of float32 arithmetic.
+    backend.allow_tf32(False)
+    return backend
 
 
 def make_pipeline(name, prepared=None):
@@ -84,6 +88,23 @@ def make_workload(name, framework, prepared=None):
 
 def key(workload, seed=0):
     return np.array([seed, seed], workload.backend.key_dtype)
+
+
+class BareTraining:
+    """A bundled algorithm's steps without the runner."""
+
+    def __init__(self, workload, algorithm, framework):
+        self._workload, self._key = workload, key(workload)
+        self.functions = submission.load(submission.locate(algorithm, framework)[0])
+        self.params, self.model_state = workload.init_model_fn(self._key)
+        self.state = self.functions.init_optimizer_state(
+            workload, self.params, self.model_state, None, self._key
+        )
+
+    def step(self, batch, number):
+        before = self._workload, self.params, None, self.model_state, None, batch, None, self.state
+        after = self.functions.update_params(*before, [], number, self._key)
+        self.state, self.params, self.model_state = after
 
 
 IDLE_SUBMISSION = """

@@ -9,6 +9,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 GOLDEN = ROOT / "tests" / "golden"
+# Of the workloads that a test makes in its own process. benchmarks/accelerator.py sets it.
+DEVICE = os.environ.get("ALGOEFF_TEST_DEVICE", "cpu")
 
 
 def external(relative):

@@ -2,8 +2,7 @@
 
 import pytest
 
-from algorithmic_efficiency import registry
-from tests.harness import FRAMEWORKS, MINIS, Records, minis_and_frameworks, run
+from tests.harness import FRAMEWORKS, Records, minis_and_frameworks, run
 from tests.support import algoeff, external
 
 slow = pytest.mark.slow
@@ -58,21 +57,3 @@ def test_full_size_ogbg_trains_on_an_official_data_dir(tmp_path, framework):
         "v0.6",
         False,
     )
-
-
-@slow
-@pytest.mark.parametrize(
-    "name",
-    [n for n in MINIS if registry.workload(registry.workload(n).base).compile_by_default],
-)
-def test_a_model_that_is_compiled_by_default_trains_as_it_does_eagerly(tmp_path, name):
-    (tmp_path / "space.json").write_text('[{"dropout_rate": 0.0, "learning_rate": 0.0003}]')
-    settings = {"tuning_ruleset": "external", "tuning_search_space": tmp_path / "space.json"}
-    settings |= {"workload": name, "max_global_steps": 3, "eval_splits": "validation"}
-    run(tmp_path, "--torch_compile", **settings)
-    run(tmp_path, experiment_name="eager", **settings)
-    compiled, eager = Records(tmp_path), Records(tmp_path, name="eager")
-    assert compiled.json("meta_data_0.json")["workload.is_compiled"]
-    for column in ("loss", "grad_norm", "validation/loss"):
-        expected = eager.column(column, "measurements.csv")
-        assert compiled.column(column, "measurements.csv") == pytest.approx(expected, rel=1e-3)

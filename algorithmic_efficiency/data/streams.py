@@ -6,6 +6,7 @@ cheap, and assembles only its own shards.
 """
 
 import dataclasses
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -76,19 +77,20 @@ class InputQueue:
         batch_size: int,
         sharding: Sharding,
         place: Callable[[Batch], Any],
+        place_ahead: Callable[..., Callable[[], Any]] = functools.partial,
         position: int = 0,
         workers: int = 0,
     ) -> None:
+        """`place_ahead` is the backend's."""
         shard_size = batch_size // sharding.count
 
-        def assemble(batch_cut: tuple[list[tuple[np.ndarray, Draw]], int]) -> tuple[Batch, int]:
+        def assemble(batch_cut: tuple[list[tuple[np.ndarray, Draw]], int]) -> tuple[Any, int]:
             parts, after = batch_cut
             shards = [pipeline.assemble_training(part, shard_size, draw) for part, draw in parts]
-            return as_batch(pipeline, shards), after
+            return place_ahead(place, as_batch(pipeline, shards)), after
 
         cuts = _training_cuts(pipeline, seed, position, shard_size, sharding)
         self._batches = map_ahead(assemble, cuts, workers)
-        self._place = place
         # After the last batch that was handed out, whatever has been made ahead.
         self.position = position
         self.batches_drawn = 0
@@ -99,8 +101,8 @@ class InputQueue:
 
     def __next__(self) -> Any:
         start = time.perf_counter()
-        batch, self.position = next(self._batches)
-        batch = self._place(batch)
+        hand_over, self.position = next(self._batches)
+        batch = hand_over()
         self.batches_drawn += 1
         self.waited_s += time.perf_counter() - start
         return batch

@@ -4,7 +4,7 @@
 2. The best points of the two best baselines are run again, on new seeds.
 3. The target is the best value that all these runs have reached by two thirds of the budget, or
    by an earlier deadline if the seed would decide too much of the time to that value.
-4. If they typically reach it in its first third, the budget shrinks and steps 2 and 3 are run again.
+4. If they typically reach it in its first third, the budget shrinks and steps 2 and 3 are repeated.
 """
 
 import dataclasses

@@ -106,7 +106,9 @@ class Case:
         if self.is_jax:
             return self.by_path(state)
         buffers = dict(self.params.named_buffers())
-        return {path: buffers[name].numpy().copy() for path, name in self.buffer_names().items()}
+        return {
+            path: buffers[name].cpu().numpy().copy() for path, name in self.buffer_names().items()
+        }
 
     def by_path(self, params, part=lambda parameter: parameter):
         """As NumPy arrays, under their Flax paths."""

@@ -57,6 +57,9 @@ class JaxBackend(Backend):
         first = jax.devices().index(jax.local_devices()[0])
         self.sharding = Sharding(self.device_count, range(first, first + jax.local_device_count()))
         self._along_batch = sharding.along_batch()
+        self._pass_through = jax.jit(
+            lambda batch: batch, in_shardings=self._along_batch, out_shardings=self._along_batch
+        )
         self._ballot: jax.Array | None = None
         self._replicate = jax.jit(lambda array: array, out_shardings=sharding.replicated())
 
@@ -91,9 +94,12 @@ class JaxBackend(Backend):
         return jax.profiler.trace(folder)
 
     def place(self, batch: Any) -> Any:
-        if self.topology.world_size == 1:
-            return jax.device_put(batch, self._along_batch)
-        return jax.tree.map(self._from_local_part, batch)
+        if self.topology.world_size > 1:
+            return jax.tree.map(self._from_local_part, batch)
+        if self.device_type == "cpu":
+            # `device_put` spends 60 µs of Python on each array, which no running step hides here.
+            return self._pass_through(batch)
+        return jax.device_put(batch, self._along_batch)
 
     def _from_local_part(self, array: np.ndarray) -> jax.Array:
         rows = len(array) // len(self.sharding.local) * self.sharding.count

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,6 +56,7 @@ class PyTorchBackend(Backend):
         if self.device_type == "cuda":
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
+            self._input_stream = torch.cuda.Stream(self.device)
         if topology.host is not None:
             # Submissions read these too, whichever launcher started the run.
             os.environ.update(topology.torchrun_variables())
@@ -112,6 +114,28 @@ class PyTorchBackend(Backend):
 
     def place(self, batch: Any) -> Any:
         return nesting.map_leaves(self._place_array, batch)
+
+    def place_ahead(self, place: Callable[[Any], Any], batch: Any) -> Callable[[], Any]:
+        """On a stream of its own, the copy overlaps the steps that are running."""
+        if self.device_type != "cuda":
+            return super().place_ahead(place, batch)
+        with torch.cuda.stream(self._input_stream):
+            placed = place(batch)
+            arrived = self._input_stream.record_event()
+
+        def hand_over() -> Any:
+            stream = torch.cuda.current_stream(self.device)
+            stream.wait_event(arrived)
+
+            def reserve(leaf: Any, _path: str) -> None:
+                # Or a later batch could get this memory while a queued step has yet to read it.
+                if self.is_array(leaf) and leaf.is_cuda:
+                    leaf.record_stream(stream)
+
+            nesting.map_leaves(reserve, placed)
+            return placed
+
+        return hand_over
 
     def _place_array(self, array: np.ndarray, _path: str) -> torch.Tensor:
         tensor = torch.from_numpy(array)

@@ -49,6 +49,7 @@ class Case(TextCase):
             "layers": config["num_layers"],
             "mlp_width": config["expanded_model_dim"],
             "context": config["seq_len"],
+            "precision": "float32",
         }
 
     def sources(self, name):
@@ -82,15 +83,15 @@ class Case(TextCase):
         self.check(self._forward(self.params, {"inputs": one_hot}), "logits")
 
     def check_that_bfloat16_has_float32_parameters_and_loss(self):
-        sizes = self.sizes(self.facts["config"])
-        half = resized(self.name, self.framework, self.prepared(97), **sizes, precision="bfloat16")
+        sizes = self.sizes(self.facts["config"]) | {"precision": "bfloat16"}
+        half = resized(self.name, self.framework, self.prepared(97), **sizes)
         if self.is_jax:
             import jax
 
             params, model_fn = self.params, jax.jit(half.model_fn, static_argnums=(3, 5))
             initial = jax.tree.leaves(jax.eval_shape(half.init_model_fn, key(half)))
         else:
-            params, model_fn = half.build_model(), half.model_fn
+            params, model_fn = half.build_model().to(half.backend.device), half.model_fn
             params.load_state_dict(self.params.state_dict())
             half._has_batch_norm, initial = False, list(params.parameters())
         logits, _ = model_fn(params, self.batch, None, EVAL, None, False)

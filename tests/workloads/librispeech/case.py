@@ -137,7 +137,7 @@ class Case(reference.Case):
         if self.is_jax:
             return self.by_path(state or {}), wanted
         buffers = getattr(self.params, "module", self.params).named_buffers()
-        got = {name: buffer.numpy().copy() for name, buffer in buffers if "running" in name}
+        got = {name: buffer.cpu().numpy().copy() for name, buffer in buffers if "running" in name}
         return got, self.for_pytorch(wanted)
 
     def gradients(self, batch):
@@ -154,7 +154,7 @@ class Case(reference.Case):
         self.params.zero_grad()
         loss(self.params).backward()
         named = getattr(self.params, "module", self.params).named_parameters()
-        return {name: parameter.grad.numpy().copy() for name, parameter in named}
+        return {name: parameter.grad.cpu().numpy().copy() for name, parameter in named}
 
     def check_logits_and_losses(self):
         outputs, _ = self.forward(EVAL, False)

@@ -1,0 +1,64 @@
+"""Everything that has to be known of a GPU, in one run.
+
+    python -m benchmarks.accelerator [--device=mps --frameworks=pytorch] [--workloads=wmt,ogbg]
+
+1. The workloads give the reference outputs on the device, and early batches arrive unharmed.
+2. NAdamW takes each mini to its target there.
+3. Each full-size step is timed against the device's limits.
+
+A part that fails does not stop the others. The exit status is 1 if any did.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from algorithmic_efficiency import terminal
+from benchmarks import workload_speed
+from tests.harness import Records, run_arguments
+from tests.support import ROOT
+
+
+def passes_tests(workloads: list[str], frameworks: list[str], device: str) -> bool:
+    tests = f"(reference_outputs and (mnist or cifar or {' or '.join(workloads)})) or placed_ahead"
+    command = [
+        *(sys.executable, "-m", "pytest", "-q", "-m", "slow or not slow"),
+        *("-k", f"({tests}) and ({' or '.join(frameworks)})"),
+        *("tests/test_models.py", "tests/test_device_path.py"),
+    ]
+    variables = os.environ | {"ALGOEFF_TEST_DEVICE": device}
+    return subprocess.run(command, cwd=ROOT, env=variables).returncode == 0
+
+
+def reaches_target(mini: str, framework: str, device: str) -> tuple[str, ...]:
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = run_arguments(Path(folder), workload=mini, framework=framework, device=device)
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+        if done.returncode:
+            print(done.stderr, file=sys.stderr)
+            return mini, framework, "failed", "-", "-"
+        summary = Records(Path(folder)).summary
+    spent = str(summary["global_step"]), f"{summary['submission_s']:.1f}"
+    return mini, framework, summary["status"], *spent
+
+
+def main() -> int:
+    given = workload_speed.options(__doc__, "cuda").parse_args()
+    subject = given.workloads, given.frameworks, given.device
+    verdicts = {"reference outputs": passes_tests(*subject)}
+
+    minis = [f"{name}_mini" for name in ("mnist", *given.workloads)]
+    rows = [reaches_target(mini, f, given.device) for mini in minis for f in given.frameworks]
+    print(terminal.table(("mini", "framework", "status", "steps", "seconds"), rows), flush=True)
+    verdicts["minis"] = all(row[2] == "reached" for row in rows)
+
+    verdicts["full-size steps"] = workload_speed.report(*subject)
+    for part, passed in verdicts.items():
+        print(f"{part} on {given.device}: {'passed' if passed else 'FAILED'}")
+    return 0 if all(verdicts.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,39 @@
+"""torch.compile on every model, with the real compiler."""
+
+import pytest
+
+from algorithmic_efficiency import registry
+from tests.harness import MINIS, Records, run
+
+# After the first step and evaluation, no shape is new.
+STRICT = """
+import atexit, torch, torch._inductor.config
+from algorithmic_efficiency.loop import Loop
+from torch._dynamo.utils import counters
+
+torch._inductor.config.fallback_random = True
+torch._dynamo.config.fail_on_recompile_limit_hit = True
+evaluate = Loop._evaluate
+def evaluate_and_forbid_more(loop):
+    evaluate(loop)
+    torch.compiler.set_stance("fail_on_recompile")
+Loop._evaluate = evaluate_and_forbid_more
+atexit.register(lambda: print("graphs:", counters["stats"]["unique_graphs"]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MINIS)
+def test_a_model_is_compiled_once_and_trains_as_it_does_eagerly(tmp_path, name):
+    (tmp_path / "space.json").write_text('[{"dropout_rate": 0.0, "learning_rate": 0.0003}]')
+    settings = {"tuning_ruleset": "external", "tuning_search_space": tmp_path / "space.json"}
+    settings |= {"workload": name, "max_global_steps": 3}
+    graphs = run(tmp_path, "--torch_compile", before=STRICT, **settings).stdout.split()[-1]
+    run(tmp_path, experiment_name="eager", **settings)
+    # One graph trains and one evaluates. DeepSpeech's are cut at its fused LSTM kernels.
+    assert graphs == "2" or registry.workload(name).base == "librispeech_deepspeech"
+    compiled, eager = Records(tmp_path), Records(tmp_path, name="eager")
+    assert compiled.json("meta_data_0.json")["workload.is_compiled"]
+    for column in ("loss", "grad_norm", "validation/loss"):
+        expected = eager.column(column, "measurements.csv")
+        assert compiled.column(column, "measurements.csv") == pytest.approx(expected, rel=1e-3)

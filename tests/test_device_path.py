@@ -1,0 +1,79 @@
+"""What keeps an accelerator busy: steps that never wait for it, and batches that arrive early."""
+
+import contextlib
+import itertools
+
+import numpy as np
+import pytest
+
+from algorithmic_efficiency import registry
+from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from tests.harness import FRAMEWORKS, MINIS, BareTraining, make_workload
+
+# Each algorithm on one model, and each model under one algorithm.
+PAIRS = [
+    *((name, "nadamw") for name in MINIS),
+    *(("mnist_mini", name) for name in registry.algorithms() if name != "nadamw"),
+]
+# No algorithm logs here.
+ORDINARY_STEP = 103
+
+
+def queue(workload, **settings):
+    settings |= {"seed": 0, "batch_size": 4, "sharding": Sharding(), "place": workload.place}
+    return InputQueue(workload.pipeline, **settings)
+
+
+@pytest.mark.parametrize(("name", "algorithm"), PAIRS)
+def test_a_pytorch_step_moves_nothing_to_or_from_the_host(name, algorithm, monkeypatch):
+    """The meta device holds no values, so reading one raises an error."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class NoHostTensors(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            for value in torch.utils._pytree.tree_leaves((args, kwargs)):
+                # A single number travels with the kernel's launch.
+                assert not (torch.is_tensor(value) and value.is_cpu and value.ndim), function
+            return function(*args, **kwargs or {})
+
+    # PyTorch's own CTC takes its lengths as Python numbers. The manual lists this wait.
+    monkeypatch.setattr(torch.nn.functional, "ctc_loss", lambda x, *_, **__: x.sum((0, 2)))
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setattr(torch, "get_device_module", lambda _: torch)
+    workload = make_workload(name, "pytorch")
+    workload.backend.device = torch.device("meta")
+    training, batches = BareTraining(workload, algorithm, "pytorch"), queue(workload)
+    with monkeypatch.context() as first_step:
+        # SOAP makes its first bases, and checks them.
+        first_step.setattr(torch.Tensor, "__bool__", lambda _: True)
+        training.step(next(batches), ORDINARY_STEP - 1)
+    batch = next(batches)
+    with NoHostTensors():
+        training.step(batch, ORDINARY_STEP)
+    assert all(parameter.grad.is_meta for parameter in training.params.parameters())
+
+
+def test_a_jax_step_reuses_the_memory_of_its_parameters_and_state():
+    import jax
+
+    workload = make_workload("mnist_mini", "jax")
+    training = BareTraining(workload, "nadamw", "jax")
+    before = jax.tree.leaves((training.params, training.state.state))
+    with jax.transfer_guard_device_to_host("disallow"):
+        training.step(next(queue(workload)), ORDINARY_STEP)
+    assert all(leaf.is_deleted() for leaf in before)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_batches_that_are_placed_ahead_survive_a_busy_device(framework):
+    workload = make_workload("imagenet_resnet_mini", framework)
+    backend = workload.backend
+    wanted = [backend.to_host(batch["inputs"]) for batch in itertools.islice(queue(workload), 30)]
+    side = 64 if backend.device_type == "cpu" else 8192
+    load, got = backend.place(np.zeros((side, side), np.float32)), []
+    with contextlib.closing(queue(workload, place_ahead=backend.place_ahead, workers=2)) as ahead:
+        for batch in itertools.islice(ahead, len(wanted)):
+            # The host lets go of the batch long before the device has read it.
+            got.append(batch["inputs"] + (load @ load)[0, 0])
+    np.testing.assert_equal(backend.to_host(got), wanted)
