@@ -19,7 +19,9 @@ def main(values: flags.FlagValues) -> int:
         budget = f"{goal.budget_steps} steps" if goal.budget_steps else f"{goal.budget_s} s"
         target = f"{goal.metric} {goal.validation_target or '(yours)'}"
         rows.append((spec.name, target, budget, spec.summary))
-        options[spec.base] = ", ".join([*dataclasses.asdict(spec.model), "step_hint"])
+        fields = dataclasses.asdict(spec.model)
+        settable = [name for name, value in fields.items() if type(value) not in (bool, float)]
+        options[spec.base] = ", ".join([*settable, "step_hint"])
     algorithms = [
         (name, (ast.get_docstring(ast.parse((path / "__init__.py").read_bytes())) or "-"))
         for name, path in registry.algorithms().items()
