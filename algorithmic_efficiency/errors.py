@@ -2,7 +2,7 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 
@@ -33,3 +33,12 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
             in_checkout = (root / "submission_runner.py").is_file()
             project = f'-e "{root}' if in_checkout else '"algorithmic-efficiency'
             raise InputError(f'{purpose} needs {module}. Run: pip install {project}[{extra}]"')
+
+
+def list_changes(then: Mapping[str, object], now: Mapping[str, object]) -> str:
+    """An indented line for each value that is no longer the same."""
+    return "".join(
+        f"\n  {name} was {value}, and is now {now.get(name)}"
+        for name, value in then.items()
+        if now.get(name) != value
+    )

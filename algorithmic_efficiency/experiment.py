@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from algorithmic_efficiency.config import RunConfig
-from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.errors import InputError, list_changes
 from algorithmic_efficiency.records import summary
 from algorithmic_efficiency.records.summary import Summary
 
@@ -73,14 +73,9 @@ class Experiment:
         then, now = dict(earlier.identity), dict(identity)
         if earlier.trial in self._trials and self._config.rng_seed is not None:
             then["--rng_seed"], now["--rng_seed"] = earlier.rng_seed, self._config.rng_seed
-        changes = [
-            f"\n  {name} was {value}, and is now {now.get(name)}"
-            for name, value in then.items()
-            if now.get(name) != value
-        ]
-        if changes:
+        if changes := list_changes(then, now):
             raise InputError(
-                f"{self.trial_folder(earlier.trial)} holds a different run:{''.join(changes)}\n"
+                f"{self.trial_folder(earlier.trial)} holds a different run:{changes}\n"
                 f"Go back to the earlier settings, or {_OTHER_NAME}."
             )
 

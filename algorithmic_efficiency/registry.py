@@ -16,7 +16,8 @@ from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 # The name of each framework, which is also that of its extra, and the module that it is.
-FRAMEWORKS = {"pytorch": "torch", "jax": "jax"}
+# With the modules that each needs, its own first.
+FRAMEWORKS = {"pytorch": ("torch",), "jax": ("jax", "flax", "optax")}
 _OWN_PACKAGE = "_algoeff_workload_"
 
 

@@ -190,8 +190,7 @@ def _choose_points(config: RunConfig, bundled_space: Path | None) -> Points:
 
 def check_installed(config: RunConfig) -> None:
     framework = config.framework
-    modules = ("jax", "flax", "optax") if framework == "jax" else ("torch",)
-    require_extra(framework, f"--framework={framework}", *modules)
+    require_extra(framework, f"--framework={framework}", *registry.FRAMEWORKS[framework])
     if config.use_wandb:
         require_extra("wandb", "--use_wandb", "wandb")
     if config.capture_jax_trace and framework != "jax":

@@ -113,7 +113,7 @@ def locate(text: str, framework: str) -> tuple[Path, Path | None]:
 
 def _check_framework(path: Path, framework: str) -> None:
     imported = {module.partition(".")[0] for module in sources.read(path).imports}
-    written_for = [name for name, module in registry.FRAMEWORKS.items() if module in imported]
+    written_for = [name for name, (own, *_) in registry.FRAMEWORKS.items() if own in imported]
     if written_for and framework not in written_for:
         raise InputError(
             f"{path} is written for {written_for[0]}, but --framework is {framework}. "

@@ -1,7 +1,8 @@
-"""Where this process stands among those of its run. The one reader of launchers' variables."""
+"""Where this process stands among those of its run."""
 
 import dataclasses
 import re
+import socket
 from collections.abc import Mapping
 
 from algorithmic_efficiency.errors import InputError
@@ -30,6 +31,19 @@ class Topology:
             "MASTER_ADDR": str(self.host),
             "MASTER_PORT": str(self.port),
         }
+
+
+def local_ranks(count: int) -> list[dict[str, str]]:
+    """The variables of each process of a run on this machine. One alone needs none."""
+    if count == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        host, port = free.getsockname()
+    first = Topology(world_size=count, local_world_size=count, host=host, port=port)
+    return [
+        dataclasses.replace(first, rank=rank, local_rank=rank).torchrun_variables()
+        for rank in range(count)
+    ]
 
 
 def detect(environ: Mapping[str, str]) -> Topology:

@@ -31,6 +31,7 @@ class BaseWorkload(spec.Workload):
         self.num_eval_train_examples = min(facts.num_eval_train_examples, self.num_train_examples)
         self.num_validation_examples = pipeline.size("validation")
         self.num_test_examples = pipeline.size("test")
+        self._aux_dropout_rate: float | None = None
         self._shapes_and_types: tuple[Any, Any] | None = None
 
     @abc.abstractmethod
@@ -64,6 +65,7 @@ class BaseWorkload(spec.Workload):
     ) -> spec.ModelInitState:
         if dropout_rate is not None:
             self.default_dropout_rate = dropout_rate
+        self._aux_dropout_rate = aux_dropout_rate
         return self._init_model(rng)
 
     def _dropout_rate(self, mode: spec.ForwardPassMode, given: Any) -> Any:

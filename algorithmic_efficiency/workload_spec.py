@@ -1,7 +1,7 @@
 """The facts about a workload that need no framework. Its folder's `__init__.py` lists them."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 from algorithmic_efficiency.rules import Goal
 from algorithmic_efficiency.spec import LossType
@@ -15,7 +15,7 @@ class WorkloadSpec:
     summary: str
     # Names the prepared data. Variants share their base's.
     dataset: str
-    # True where the data comes with a package and is made in the cache on first use.
+    # True where the data is made in the cache on first use.
     bundled_data: bool = False
     # A frozen dataclass, whose fields --workload_options can replace.
     model: Any
@@ -35,3 +35,12 @@ class WorkloadSpec:
     custom_goal: Goal | None = None
     # Of the Python files of a folder that was named by its path. The registry sets this.
     source_hash: str | None = None
+
+    def variant(self, suffix: str, change: str, **model: Any) -> Self:
+        """`change` follows the name in the summary. `model` has the options that differ."""
+        return dataclasses.replace(
+            self,
+            name=f"{self.name}_{suffix}",
+            summary=f"{self.name} {change}",
+            model=dataclasses.replace(self.model, **model),
+        )

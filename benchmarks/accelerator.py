@@ -6,10 +6,10 @@
 2. NAdamW takes each mini to its target there.
 3. Each full-size step is timed against the device's limits.
 
-A part that fails does not stop the others. The exit status is 1 if any did.
+A part that fails does not stop the others. The exit status is 1 if any did. docs/gpu.md says what
+to install.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -21,15 +21,14 @@ from tests.harness import Records, run_arguments
 from tests.support import ROOT
 
 
-def passes_tests(workloads: list[str], frameworks: list[str], device: str) -> bool:
+def passes_tests(workloads: list[str], frameworks: list[str]) -> bool:
     tests = f"(reference_outputs and (mnist or cifar or {' or '.join(workloads)})) or placed_ahead"
     command = [
         *(sys.executable, "-m", "pytest", "-q", "-m", "slow or not slow"),
         *("-k", f"({tests}) and ({' or '.join(frameworks)})"),
         *("tests/test_models.py", "tests/test_device_path.py"),
     ]
-    variables = os.environ | {"ALGOEFF_TEST_DEVICE": device}
-    return subprocess.run(command, cwd=ROOT, env=variables).returncode == 0
+    return subprocess.run(command, cwd=ROOT).returncode == 0
 
 
 def reaches_target(mini: str, framework: str, device: str) -> tuple[str, ...]:
@@ -45,16 +44,15 @@ def reaches_target(mini: str, framework: str, device: str) -> tuple[str, ...]:
 
 
 def main() -> int:
-    given = workload_speed.options(__doc__, "cuda").parse_args()
-    subject = given.workloads, given.frameworks, given.device
-    verdicts = {"reference outputs": passes_tests(*subject)}
+    given = workload_speed.start(__doc__, "cuda")
+    verdicts = {"reference outputs": passes_tests(given.workloads, given.frameworks)}
 
     minis = [f"{name}_mini" for name in ("mnist", *given.workloads)]
     rows = [reaches_target(mini, f, given.device) for mini in minis for f in given.frameworks]
     print(terminal.table(("mini", "framework", "status", "steps", "seconds"), rows), flush=True)
     verdicts["minis"] = all(row[2] == "reached" for row in rows)
 
-    verdicts["full-size steps"] = workload_speed.report(*subject)
+    verdicts["full-size steps"] = workload_speed.report(given)
     for part, passed in verdicts.items():
         print(f"{part} on {given.device}: {'passed' if passed else 'FAILED'}")
     return 0 if all(verdicts.values()) else 1

@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,19 +18,11 @@ import numpy as np
 from algorithmic_efficiency import terminal
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from algorithmic_efficiency.workloads.criteo1tb import DlrmConfig, generated, lines
+from benchmarks.timing import cpu_seconds
 from tests.data import sources
 from tests.harness import make_pipeline
 
 DAY_LINES, BATCH_SIZE, RANKS = 200_000, 262_144, 8
-
-
-def cpu_seconds(work: Callable[[], Any], repeats: int = 3) -> float:
-    def once() -> float:
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-
-    return min(once() for _ in range(repeats))
 
 
 def day() -> bytes:

@@ -8,8 +8,7 @@ import numpy as np
 
 from algorithmic_efficiency.data import writer
 from algorithmic_efficiency.data.store import SPLITS, Prepared
-from tests.harness import molecules
-from tests.workloads.text_case import Arrays
+from tests.harness import InMemory, molecules
 
 GRAPHS, EVAL_GRAPHS, TASKS, BATCH_SIZE = 350_343, 43_793, 128, 512
 
@@ -49,20 +48,20 @@ def generated_speech(folder: Path, utterances: int = 512) -> Prepared:
     return Prepared(folder)
 
 
-def generated_tokens() -> Arrays:
+def generated_tokens() -> InMemory:
     """Far more than a CPU's caches hold."""
     tokens = np.random.RandomState(0).randint(50_257, size=100_000_000, dtype=np.uint16)
-    return Arrays({"tokens": tokens}, vocab_size=50_257)
+    return InMemory({"tokens": tokens}, vocab_size=50_257)
 
 
-def generated_pairs(vocab_size: int = 32_000, pairs: int = 1_000_000) -> Arrays:
+def generated_pairs(vocab_size: int = 32_000, pairs: int = 1_000_000) -> InMemory:
     """Sentences have 30 ids on average."""
     random = np.random.RandomState(0)
     lengths = random.gamma(3, 10, (pairs, 1)) * random.uniform(0.8, 1.2, (pairs, 2))
     lengths = lengths.clip(2, 256).astype(np.uint16)
     ids = random.randint(3, vocab_size, size=lengths.sum(axis=0).max(), dtype=np.uint16)
     sides = dict.fromkeys(("inputs", "targets"), ids)
-    return Arrays({"vocabulary/table": _vocabulary(vocab_size), "lengths": lengths, **sides})
+    return InMemory({"vocabulary/table": _vocabulary(vocab_size), "lengths": lengths, **sides})
 
 
 class GeneratedClicks:

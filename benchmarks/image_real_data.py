@@ -6,13 +6,12 @@ The models are narrow, and NAdamW trains each in both frameworks with its self-t
 """
 
 import csv
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from algorithmic_efficiency import registry, terminal
+from benchmarks.timing import algoeff
 
 # Steps, and the options that narrow the model.
 RUNS = {
@@ -20,14 +19,6 @@ RUNS = {
     "imagenet_resnet": (300, "width=8,blocks=1-1,image_side=48"),
     "imagenet_vit": (400, "width=48,depth=2,heads=2,patch_side=8,image_side=32"),
 }
-
-
-def algoeff(*arguments: str) -> float:
-    """Returns its CPU seconds."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    command = [sys.executable, "-m", "algorithmic_efficiency", *arguments]
-    subprocess.run(command, check=True, stdout=sys.stderr)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def with_own_classes(source: Path, folder: Path) -> Path:

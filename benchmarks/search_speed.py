@@ -17,8 +17,7 @@ import torch
 from algorithmic_efficiency import terminal
 from algorithmic_efficiency.workloads.wmt import beam_search, network
 from benchmarks.generated import generated_pairs
-from tests.harness import key
-from tests.workloads.text_case import resized
+from tests.harness import key, make_workload
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -49,7 +48,7 @@ def recomputing(model: Any, inputs: torch.Tensor) -> beam_search.Step:
 @torch.no_grad()
 def searches(divisor: int) -> tuple[float, float]:
     sizes = {"width": 1024 // divisor, "mlp_width": 1024 // divisor, "heads": 16 // divisor}
-    workload = resized("wmt", "pytorch", generated_pairs(32_000 // divisor, 10), **sizes)
+    workload = make_workload("wmt", "pytorch", generated_pairs(32_000 // divisor, 10), **sizes)
     model, _ = workload.init_model_fn(key(workload))
     model.eval()
     inputs = torch.arange(3, 33)[None]

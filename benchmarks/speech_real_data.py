@@ -9,9 +9,7 @@ are both trained on and evaluated. The exit status is 1 unless each textbook WER
 import argparse
 import csv
 import json
-import resource
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +17,7 @@ from pathlib import Path
 import soundfile
 
 from algorithmic_efficiency import registry, terminal
+from benchmarks.timing import algoeff
 
 UTTERANCES, BAR, MAX_STEPS = 8, 0.2, 1000
 MODELS = {
@@ -27,14 +26,6 @@ MODELS = {
 }
 SHARED_OPTIONS = f"labels=64,batch_norm_steps=10,step_hint={MAX_STEPS}"
 HYPERPARAMETERS = {"learning_rate": 0.006, "warmup_factor": 0.02, "dropout_rate": 0.0}
-
-
-def algoeff(*arguments: str) -> float:
-    """Returns its CPU seconds."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    command = [sys.executable, "-m", "algorithmic_efficiency", *arguments]
-    subprocess.run(command, check=True, stdout=sys.stderr)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def copy_shortest(subset: Path, copy: Path) -> int:

@@ -10,8 +10,6 @@ model. The exit status is 1 if one does not.
 import argparse
 import csv
 import json
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +18,7 @@ import numpy as np
 
 from algorithmic_efficiency import registry, rules, terminal
 from algorithmic_efficiency.data.store import Prepared
+from benchmarks.timing import algoeff
 
 PREPARE_FLAGS = {"wmt": ["--vocab_size=2000"], "finewebedu_lm": []}
 RUN_FLAGS = {
@@ -38,14 +37,6 @@ RUN_FLAGS = {
     ],
 }
 HYPERPARAMETERS = {"learning_rate": 0.007, "warmup_factor": 0.05, "dropout_rate": 0.0}
-
-
-def algoeff(*arguments: str) -> float:
-    """Returns its CPU seconds."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    command = [sys.executable, "-m", "algorithmic_efficiency", *arguments]
-    subprocess.run(command, check=True, stdout=sys.stderr)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def unigram_perplexity(data: Prepared) -> float:

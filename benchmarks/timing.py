@@ -1,6 +1,7 @@
 """Measuring in CPU time, which other load on the machine barely moves."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -50,3 +51,11 @@ def python(*arguments: object, repeats: int = 1) -> Usage:
             return Usage(used.ru_utime + used.ru_stime, peak_mb, output.read())
 
     return min(once() for _ in range(repeats))
+
+
+def algoeff(*arguments: str) -> float:
+    """Returns its CPU seconds."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    command = [sys.executable, "-m", "algorithmic_efficiency", *arguments]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before

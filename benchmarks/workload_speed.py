@@ -2,9 +2,9 @@
 
     python -m benchmarks.workload_speed [--device=cuda] [--frameworks=jax] [--workloads=wmt,ogbg]
 
-A step is NAdamW's, on a batch that is ready, at the precision of the workload's default version.
+A step is NAdamW's, on a batch that is ready, at the precision of --benchmark_version.
 An accelerator gets an eighth of the baselines' batch, and PyTorch compiles where a run would. A CPU
-gets a few examples, one core and no torch.compile.
+gets a few examples, one core and no torch.compile. An evaluation is of a batch of the same size.
 
 The limit of a step is the time for its matrix products at the rate of one large product, plus the
 time to read and write the weights and moments at the rate of one large copy.
@@ -29,10 +29,9 @@ from algorithmic_efficiency import nesting, registry, rules, spec, terminal
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from algorithmic_efficiency.submissions._shared.batches import get_batch_size
 from benchmarks import generated, timing
-from tests.harness import FRAMEWORKS, BareTraining, key, make_pipeline
+from tests.harness import FRAMEWORKS, BareTraining, key, make_pipeline, make_workload
 from tests.support import DEVICE
 from tests.workloads.imagenet_resnet.files import one_image
-from tests.workloads.text_case import resized
 
 # Examples in a batch on a CPU.
 CPU_ROWS = {
@@ -53,7 +52,7 @@ BYTES_A_WEIGHT = 7 * 4
 ON_CPU = DEVICE == "cpu"
 
 
-def make(name: str, framework: str, scratch: Path) -> Any:
+def make(name: str, framework: str, version: str, scratch: Path) -> Any:
     data = {
         "criteo1tb": generated.GeneratedClicks,
         "fastmri": lambda: make_pipeline("fastmri_mini").prepared,
@@ -63,8 +62,8 @@ def make(name: str, framework: str, scratch: Path) -> Any:
         "ogbg": lambda: generated.generated_molecules(4096),
         "wmt": generated.generated_pairs,
     }[registry.workload(name).dataset]()
-    workload = resized(name, framework, data, **(CPU_SIZES.get(name, {}) if ON_CPU else {}))
-    workload.backend.allow_tf32(rules.default_version(name).allows_tf32)
+    workload = make_workload(name, framework, data, **(CPU_SIZES.get(name, {}) if ON_CPU else {}))
+    workload.backend.allow_tf32(rules.version(version).allows_tf32)
     workload.backend.compile_model = False if ON_CPU else None
     return workload
 
@@ -80,8 +79,10 @@ def batches(workload: Any, rows: int) -> tuple[Any, Any, float | None]:
     queue = InputQueue(pipeline, seed=0, batch_size=rows, sharding=Sharding(), place=workload.place)
     count = pipeline.fit("validation", np.arange(rows), rows)
     held_out = workload.place(pipeline.assemble("validation", np.arange(count), rows))
-    input_s = seconds(workload, lambda: next(queue), 8)
-    return next(queue), held_out, None if pipeline.spec.dataset == "criteo1tb" else input_s
+    reads_data = pipeline.spec.dataset != "criteo1tb"
+    # So many, since cheap batches are made in bursts.
+    input_s = seconds(workload, lambda: next(queue), 500) if reads_data else None
+    return next(queue), held_out, input_s
 
 
 def seconds(workload: Any, work: Callable[[], Any], repeats: int) -> float:
@@ -99,7 +100,8 @@ def seconds(workload: Any, work: Callable[[], Any], repeats: int) -> float:
 def device_rates(workload: Any, framework: str) -> tuple[float, float]:
     """Operations a second in a matrix product at the workload's precision, and bytes in a copy."""
     side, repeats = (2048, 3) if ON_CPU else (8192, 20)
-    matrix = workload.backend.place(np.ones((side, side), np.float32))
+    # A GPU at its power limit multiplies constants faster than real values.
+    matrix = workload.backend.place(np.random.default_rng(0).standard_normal((side, side), "f"))
     vector = workload.backend.place(np.ones(2**26, np.float32))
     if getattr(workload.model_config, "uses_bfloat16", lambda _: False)(DEVICE):
         matrix = matrix.astype("bfloat16") if framework == "jax" else matrix.bfloat16()
@@ -148,8 +150,8 @@ def step_operations(workload: Any, training: BareTraining, batch: Any) -> int:
     return 3 * product_operations(jax.make_jaxpr(forward)(training.params).jaxpr)
 
 
-def measure(name: str, framework: str, scratch: Path) -> dict[str, Any]:
-    workload = make(name, framework, scratch)
+def measure(name: str, framework: str, version: str, scratch: Path) -> dict[str, Any]:
+    workload = make(name, framework, version, scratch)
     rows, repeats = (CPU_ROWS[name], 1) if ON_CPU else (get_batch_size(name) // 8, 20)
     batch, held_out, input_s = batches(workload, rows)
     training, numbers = BareTraining(workload, "nadamw", framework), itertools.count(101)
@@ -174,11 +176,11 @@ def measure(name: str, framework: str, scratch: Path) -> dict[str, Any]:
     return facts
 
 
-def in_own_process(name: str, framework: str, device: str) -> dict[str, Any] | None:
-    os.environ["ALGOEFF_TEST_DEVICE"] = device
-    arguments = ("-m", __spec__.name, f"--measure={name}", f"--frameworks={framework}")
+def in_own_process(name: str, framework: str, given: argparse.Namespace) -> dict[str, Any] | None:
+    arguments = ["-m", __spec__.name, f"--measure={name}", f"--frameworks={framework}"]
+    arguments += [f"--device={given.device}", f"--benchmark_version={given.benchmark_version}"]
     try:
-        if device == "cpu":
+        if given.device == "cpu":
             output = timing.python(*arguments).output
         else:
             output = subprocess.check_output([sys.executable, *arguments], text=True)
@@ -208,18 +210,20 @@ def describe(name: str, by_framework: dict[str, dict[str, Any]]) -> list[tuple[s
     return rows
 
 
-def report(workloads: list[str], frameworks: list[str], device: str) -> bool:
+def report(given: argparse.Namespace) -> bool:
     """Prints the table, and says whether every measurement succeeded."""
-    rows = []
+    rows, workloads, frameworks = [], given.workloads, given.frameworks
     for name in workloads:
-        found = {framework: in_own_process(name, framework, device) for framework in frameworks}
+        found = {framework: in_own_process(name, framework, given) for framework in frameworks}
         rows += describe(name, {framework: facts for framework, facts in found.items() if facts})
     header = ("workload", "framework", "batch", "GFLOP", "GFLOP/s of a product", "step ms")
     print(terminal.table((*header, "of the limit", "evaluation ms", "input/step"), rows))
     return len(rows) == len(workloads) * len(frameworks)
 
 
-def options(description: str | None, device: str) -> argparse.ArgumentParser:
+def start(description: str | None, device: str) -> argparse.Namespace:
+    """Reads the flags, and gives their device to the processes that follow."""
+
     def some_of(choices: Any) -> Callable[[str], list[str]]:
         def parse(text: str) -> list[str]:
             if not set(names := text.split(",")) <= set(choices):
@@ -234,17 +238,22 @@ def options(description: str | None, device: str) -> argparse.ArgumentParser:
     parser.add_argument("--device", choices=("cpu", "cuda", "mps"), default=device)
     parser.add_argument("--frameworks", type=some_of(FRAMEWORKS), default=FRAMEWORKS)
     parser.add_argument("--workloads", type=some_of(CPU_ROWS), default=list(CPU_ROWS))
-    return parser
+    parser.add_argument("--benchmark_version", choices=rules.VERSIONS, default="2026")
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    # JAX would use every GPU that it sees.
+    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    os.environ.update(ALGOEFF_TEST_DEVICE=given.device, CUDA_VISIBLE_DEVICES=first_gpu)
+    return given
 
 
 def main() -> int:
-    parser = options(__doc__, "cpu")
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
-    given = parser.parse_args()
+    given = start(__doc__, "cpu")
     if not given.measure:
-        return 0 if report(given.workloads, given.frameworks, given.device) else 1
+        return 0 if report(given) else 1
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(measure(given.measure, *given.frameworks, Path(scratch))))
+        facts = measure(given.measure, *given.frameworks, given.benchmark_version, Path(scratch))
+    print(json.dumps(facts))
     return 0
 
 

@@ -8,7 +8,7 @@ from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError, unknown_name
 
 from .options import Options
-from .targets import Target, TargetsFile, higher_is_better
+from .targets import Target, TargetsFile
 from .trials import Pool, Trial
 
 RULESET_NAMES = {"external": "external tuning", "self": "self-tuning"}
@@ -197,7 +197,7 @@ def _recorded_target(trials: list[Trial]) -> Target | None:
     if not records:
         return None
     metric = records[0].metric or ""
-    higher = higher_is_better(metric)
+    higher = rules.higher_is_better(metric)
     values = [record.target for record in records if record.target is not None]
     steps = max(record.budget_steps or 0 for record in records)
     return Target(

@@ -76,10 +76,6 @@ class Target:
         return None if math.isnan(log.values[row]) else row
 
 
-def higher_is_better(metric: str) -> bool:
-    return rules.goal_in_steps(metric, None, steps=1, eval_period=1).higher_is_better
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TargetsFile:
     # Budgets that the file leaves out are None here, and come from the benchmark version.
@@ -161,7 +157,7 @@ def _target(name: str, entry: dict[str, Any]) -> Target:
         raise ValueError(f'{name!r} is not a workload of the benchmark, so it needs a "metric"')
     metric = metric.strip().lower().removeprefix("validation/")
     known = {g.metric for version in rules.VERSIONS.values() for g in version.goals.values()}
-    usual = ("higher" if higher_is_better(metric) else "lower") if metric in known else None
+    usual = ("higher" if rules.higher_is_better(metric) else "lower") if metric in known else None
     better = str(entry.get("better", usual)).strip().lower()
     if better not in ("higher", "lower"):
         raise ValueError(f'{name!r} needs "better": "higher" or "lower", for the metric {metric!r}')

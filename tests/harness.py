@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import json
 import os
 import random
@@ -41,13 +42,13 @@ def compiles_little(name, framework):
 
 
 class InMemory:
-    """Stands in for prepared data."""
+    """Stands in for prepared data. A name that is not given is looked up without its split."""
 
-    def __init__(self, arrays):
-        self._arrays = arrays
+    def __init__(self, arrays, **info):
+        self._arrays, self.info = arrays, info
 
     def array(self, name):
-        return self._arrays[name.partition("/")[2]]
+        return self._arrays[name if name in self._arrays else name.partition("/")[2]]
 
 
 def molecules(node_feat, edge_feat, edge_index, num_nodes, num_edges, labels):
@@ -72,18 +73,20 @@ def make_backend(framework):
     return backend
 
 
-def make_pipeline(name, prepared=None):
+def make_pipeline(name, prepared=None, **sizes):
+    """`sizes` replace options of the model."""
     spec = registry.workload(name)
+    spec = dataclasses.replace(spec, model=dataclasses.replace(spec.model, **sizes))
     if prepared is None:
         prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), Path("/none"))
     return registry.workload_module(spec, "data").Pipeline(spec, prepared)
 
 
-def make_workload(name, framework, prepared=None):
-    spec = registry.workload(name)
-    goal = spec.custom_goal or rules.default_version(name).goals[name]
-    workload_class = registry.workload_module(spec, f"{framework}_model").Workload
-    return workload_class(make_pipeline(name, prepared), goal, make_backend(framework))
+def make_workload(name, framework, prepared=None, backend=None, **sizes):
+    pipeline = make_pipeline(name, prepared, **sizes)
+    goal = pipeline.spec.custom_goal or rules.default_version(name).goals[name]
+    workload_class = registry.workload_module(pipeline.spec, f"{framework}_model").Workload
+    return workload_class(pipeline, goal, backend or make_backend(framework))
 
 
 def key(workload, seed=0):

@@ -9,6 +9,7 @@ import pytest
 from algorithmic_efficiency import registry
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from tests.harness import FRAMEWORKS, MINIS, BareTraining, make_workload
+from tests.support import python
 
 # Each algorithm on one model, and each model under one algorithm.
 PAIRS = [
@@ -20,8 +21,8 @@ ORDINARY_STEP = 103
 
 
 def queue(workload, **settings):
-    settings |= {"seed": 0, "batch_size": 4, "sharding": Sharding(), "place": workload.place}
-    return InputQueue(workload.pipeline, **settings)
+    defaults = {"seed": 0, "batch_size": 4, "sharding": Sharding(), "place": workload.place}
+    return InputQueue(workload.pipeline, **defaults | settings)
 
 
 @pytest.mark.parametrize(("name", "algorithm"), PAIRS)
@@ -65,15 +66,46 @@ def test_a_jax_step_reuses_the_memory_of_its_parameters_and_state():
     assert all(leaf.is_deleted() for leaf in before)
 
 
+@pytest.mark.parametrize("is_late", ["the copy", "the step"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_batches_that_are_placed_ahead_survive_a_busy_device(framework):
+def test_batches_that_are_placed_ahead_arrive_whole(framework, is_late):
+    """On a GPU, the host runs far ahead of whichever stream is kept busy."""
     workload = make_workload("imagenet_resnet_mini", framework)
     backend = workload.backend
     wanted = [backend.to_host(batch["inputs"]) for batch in itertools.islice(queue(workload), 30)]
     side = 64 if backend.device_type == "cpu" else 8192
-    load, got = backend.place(np.zeros((side, side), np.float32)), []
-    with contextlib.closing(queue(workload, place_ahead=backend.place_ahead, workers=2)) as ahead:
-        for batch in itertools.islice(ahead, len(wanted)):
-            # The host lets go of the batch long before the device has read it.
-            got.append(batch["inputs"] + (load @ load)[0, 0])
+    load = backend.place(np.zeros((side, side), np.float32))
+
+    def zero(whose):
+        return (load @ load)[0, 0] if whose == is_late else 0
+
+    def place(batch):
+        zero("the copy")
+        return workload.place(batch)
+
+    settings = {"place": place, "place_ahead": backend.place_ahead, "workers": 2}
+    with contextlib.closing(queue(workload, **settings)) as ahead:
+        got = [zero("the step") + batch["inputs"] for batch in itertools.islice(ahead, 30)]
     np.testing.assert_equal(backend.to_host(got), wanted)
+
+
+DROPOUT = """
+import flax.linen as nn, jax, numpy as np
+from algorithmic_efficiency.backends.jax import layers, sharding
+
+class Layer(nn.Module):
+    def __call__(self, values):
+        return layers.dropout(self, values, 0.25)
+
+def drop(values):
+    return Layer().apply({}, values, rngs={"dropout": jax.random.PRNGKey(0)})
+
+ones = jax.device_put(np.ones((jax.device_count(), 40_000)), sharding.along_batch())
+print(*((np.asarray(way(drop)(ones)) == 0).mean() for way in (jax.jit, jax.pmap)))
+"""
+
+
+@pytest.mark.parametrize("devices", ["1", "2"])
+def test_jax_drops_its_share_on_any_number_of_devices(devices):
+    shares = python("-c", DROPOUT, env={"JAX_NUM_CPU_DEVICES": devices}).stdout.split()
+    assert list(map(float, shares)) == pytest.approx([0.25, 0.25], abs=0.01)

@@ -7,7 +7,6 @@ import os
 import pickle
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -17,12 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algorithmic_efficiency.config import RunConfig
-from algorithmic_efficiency.topology import Topology
+from algorithmic_efficiency.topology import Topology, local_ranks
 
 DEVICES = 2
 Note = dict[str, Any]
 
-_LOOPBACK = "127.0.0.1"
 # How long a rank may outlive another before it is killed.
 _GRACE_S = 30
 
@@ -193,12 +191,4 @@ def _environments(job: Job) -> list[dict[str, str]]:
     if (root / "submission_runner.py").is_file():
         paths = filter(None, [shared.get("PYTHONPATH"), str(root)])
         shared["PYTHONPATH"] = os.pathsep.join(paths)
-    if job.ranks == 1:
-        return [shared]
-    with socket.create_server((_LOOPBACK, 0)) as free:
-        port = free.getsockname()[1]
-    place = Topology(world_size=job.ranks, local_world_size=job.ranks, host=_LOOPBACK, port=port)
-    return [
-        shared | dataclasses.replace(place, rank=rank, local_rank=rank).torchrun_variables()
-        for rank in range(job.ranks)
-    ]
+    return [shared | own for own in local_ranks(job.ranks)]

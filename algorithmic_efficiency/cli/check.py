@@ -20,8 +20,6 @@ from algorithmic_efficiency.config import JAX_LAYOUTS, RunConfig
 from algorithmic_efficiency.errors import InputError, require_extra, unknown_name
 from algorithmic_efficiency.terminal import plain
 
-_MODULES = {"pytorch": ("torch",), "jax": ("jax", "flax", "optax")}
-
 
 def define_flags(values: flags.FlagValues) -> None:
     text = functools.partial(flags.DEFINE_string, flag_values=values)
@@ -79,7 +77,7 @@ def main(values: flags.FlagValues) -> int:
 
 def _not_installed(framework: str) -> InputError | None:
     try:
-        require_extra(framework, f"A {framework} submission", *_MODULES[framework])
+        require_extra(framework, f"A {framework} submission", *registry.FRAMEWORKS[framework])
     except InputError as error:
         return error
     return None

@@ -41,7 +41,7 @@ class File:
 
         `advance` is told how many more bytes of the file as it is stored have been read.
         """
-        with _read_errors(self), contextlib.ExitStack() as stack:
+        with read_errors(self), contextlib.ExitStack() as stack:
             stream: IO[bytes] | gzip.GzipFile
             if self.member is None:
                 stream = stack.enter_context(self.path.open("rb"))
@@ -90,7 +90,7 @@ def is_zip(path: Path) -> bool:
 
 
 def zip_members(path: Path) -> list[str]:
-    with _read_errors(path):
+    with read_errors(path):
         if path.stat().st_size > MAX_ZIP_BYTES:
             raise InputError(
                 f"{path} is larger than the limit of {MAX_ZIP_BYTES >> 30} GiB for a zip. "
@@ -105,7 +105,7 @@ def unpack_tar(path: Path, scratch: Path, wanted: Callable[[str], bool], max_byt
 
     One that an earlier attempt finished is used as it is.
     """
-    with _read_errors(path):
+    with read_errors(path):
         status = path.stat()
     folder = scratch / f"{path.name}.{status.st_size}.{status.st_mtime_ns}"
     if folder.exists():
@@ -127,11 +127,11 @@ def _tar_files(
     path: Path, wanted: Callable[[str], bool], max_bytes: int
 ) -> Generator[tuple[str, Iterator[bytes]]]:
     def blocks(stream: Any) -> Iterator[bytes]:
-        with _read_errors(path):
+        with read_errors(path):
             yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
 
     with (
-        _read_errors(path),
+        read_errors(path),
         path.open("rb") as stored,
         tarfile.open(fileobj=stored) as archive,
         Progress(f"Unpacking {path.name}", path.stat().st_size, "B") as progress,
@@ -161,7 +161,7 @@ def plain_or_gzipped(folder: Path, name: str) -> Path | None:
 
 
 @contextlib.contextmanager
-def _read_errors(file: object) -> Iterator[None]:
+def read_errors(file: object) -> Iterator[None]:
     try:
         yield
     except (PermissionError, FileNotFoundError) as error:

@@ -37,6 +37,7 @@ from typing import Any, Self
 
 from algorithmic_efficiency import __version__
 from algorithmic_efficiency.data import part_workers, spool
+from algorithmic_efficiency.data.prefetch import own_cores
 from algorithmic_efficiency.data.progress import Progress
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
@@ -205,5 +206,4 @@ def _default_workers() -> int:
         if not chosen.isdecimal() or not int(chosen):
             raise InputError(f"ALGOEFF_PREPARE_WORKERS={chosen!r} is not a number above 0.")
         return int(chosen)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_DEFAULT_WORKERS)
+    return min(len(own_cores()[1]), _MAX_DEFAULT_WORKERS)

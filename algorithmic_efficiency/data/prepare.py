@@ -39,7 +39,7 @@ def prepare(
     if isinstance(recipe, Bundled):
         if source or options:
             flag = "source" if source else next(iter(options))
-            raise InputError(f"{spec.name} comes with a package, and takes no --{flag}.")
+            raise InputError(f"{spec.name} makes its own data, and takes no --{flag}.")
         local, identity = None, recipe.content_hash
     else:
         for option in options:

@@ -15,7 +15,7 @@ Options = Mapping[str, Any]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Bundled:
-    """Data that comes with an installed package, and is made on first use."""
+    """Data that is generated or comes with an installed package, and is made on first use."""
 
     make: Callable[[Writer], None]
     # The `Prepared.content_hash` of the data on which the workload's target was set.

@@ -70,7 +70,7 @@ def chunks(
     Images come decoded, and text as UTF-8.
     """
     purpose = f"Reading the TensorFlow Datasets folder {folder}"
-    require_extra("tfds", purpose, "tensorflow_datasets", "google_crc32c", "PIL")
+    require_extra("tfds", purpose, "tensorflow_datasets", "PIL")
     for path in folder.glob("*.json"):
         if not path.name.startswith("."):
             # TFDS would parse them with no limit on size or depth.

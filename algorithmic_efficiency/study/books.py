@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from algorithmic_efficiency.config import RunConfig
-from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.errors import InputError, list_changes
+from algorithmic_efficiency.interrupts import STOP_SIGNALS
 from algorithmic_efficiency.records import files, summary
 from algorithmic_efficiency.records.summary import Summary
 from algorithmic_efficiency.study.design import BOOKS, Design
@@ -25,7 +26,6 @@ from algorithmic_efficiency.study.design import BOOKS, Design
 FORMAT_VERSION = 1
 # Long enough for the trials of a killed command to save and go.
 _LOCK_WAIT_S = 10
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 State = Literal["done", "running", "queued", "failed", "waiting"]
 Facts = Mapping[str, Any]
@@ -109,7 +109,7 @@ class Books:
 
     def note_exit(self, key: str, status: int, was_asked_to_stop: bool = False) -> None:
         """`status` is negative for a process that a signal killed."""
-        if status == 0 or status - 128 in _STOP_SIGNALS or was_asked_to_stop:
+        if status == 0 or status - 128 in STOP_SIGNALS or was_asked_to_stop:
             self.note(key, "waiting")
         else:
             self.note(key, "failed", self._cause(key, status))
@@ -178,15 +178,9 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 
 
 def _compare(subject: str, then: Facts, now: Facts, remedy: str) -> None:
-    now = json.loads(json.dumps(now))
-    changes = [
-        f"\n  {name} was {value}, and is now {now.get(name)}"
-        for name, value in then.items()
-        if now.get(name) != value
-    ]
-    if changes:
+    if changes := list_changes(then, json.loads(json.dumps(now))):
         raise InputError(
-            f"{subject} has changed since its trials began:{''.join(changes)}\n"
+            f"{subject} has changed since its trials began:{changes}\n"
             f"{remedy}, or choose another --experiment_dir."
         )
 

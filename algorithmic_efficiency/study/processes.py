@@ -1,12 +1,10 @@
 """The processes of one trial on this machine."""
 
-import contextlib
 import ctypes
 import dataclasses
 import os
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,7 +13,7 @@ from pathlib import Path
 
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.study.slots import Core, Slot
-from algorithmic_efficiency.topology import Topology
+from algorithmic_efficiency.topology import local_ranks
 
 # Ranks end by themselves when one fails, unless they had not yet met.
 _STRAGGLER_S = 60
@@ -48,28 +46,19 @@ class Processes:
         shared = environment() | {"JAX_NUM_CPU_DEVICES": str(ranks)}
         if slot.gpus:
             shared["CUDA_VISIBLE_DEVICES"] = ",".join(slot.gpus)
-        port, words = _free_port(), command(config)
+        words = command(config)
         self._processes: list[subprocess.Popen[bytes]] = []
         self._first_failure: tuple[int, float] | None = None
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("a") as output:
             print(f"$ {shlex.join(words)}", file=output, flush=True)
-            for rank in range(count):
+            for rank, own in enumerate(local_ranks(count)):
                 share = len(slot.cores) // count
                 cores = slot.cores[rank * share :][:share] or slot.cores
-                variables = dict(shared)
+                variables = shared | own
                 if cores:
                     threads = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
                     variables |= dict.fromkeys(threads, str(max(1, share)))
-                if count > 1:
-                    variables |= Topology(
-                        rank=rank,
-                        world_size=count,
-                        local_rank=rank,
-                        local_world_size=count,
-                        host="127.0.0.1",
-                        port=port,
-                    ).torchrun_variables()
                 process = subprocess.Popen(
                     words,
                     env=variables,
@@ -110,8 +99,3 @@ def _confine(cores: Sequence[Core]) -> None:
     if sys.platform == "linux":
         # If the study is killed, its trials save and stop.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
-def _free_port() -> int:
-    with contextlib.closing(socket.create_server(("127.0.0.1", 0))) as server:
-        return server.getsockname()[1]

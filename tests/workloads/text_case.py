@@ -1,38 +1,15 @@
 """What the cases of the two text workloads share. Their reference models are reduced in size."""
 
-import dataclasses
 import functools
 import json
 import math
 
 import numpy as np
 
-from algorithmic_efficiency import registry, rules
-from tests.harness import key, make_backend
+from tests.harness import key, make_workload
 from tests.support import GOLDEN
 from tests.workloads import reference
 from tests.workloads.reference import EVAL, LAYOUTS
-
-
-class Arrays:
-    """Stands in for prepared data. A name that is not given is looked up without its split."""
-
-    def __init__(self, arrays, **info):
-        self._arrays, self.info = arrays, info
-
-    def array(self, name):
-        return self._arrays[name if name in self._arrays else name.partition("/")[2]]
-
-
-def resized(name, framework, prepared, **sizes):
-    """The workload with another model size."""
-    facts = registry.workload(name)
-    facts = dataclasses.replace(facts, model=dataclasses.replace(facts.model, **sizes))
-    pipeline = registry.workload_module(facts, "data").Pipeline(facts, prepared)
-    if framework is None:
-        return pipeline
-    kind = registry.workload_module(facts, f"{framework}_model").Workload
-    return kind(pipeline, rules.default_version(name).goals[name], make_backend(framework))
 
 
 class TextCase(reference.Case):
@@ -63,7 +40,7 @@ class TextCase(reference.Case):
         self.parameter_leaves, self.has_batch_norm = self.facts["jax_leaves"], False
         config = self.facts["config"]
         prepared = self.prepared(config["vocab_size"])
-        self.workload = resized(name, framework, prepared, **self.sizes(config))
+        self.workload = make_workload(name, framework, prepared, **self.sizes(config))
         self.shard = self.group("input/")
         self.shard["weights"] = self.shard["weights"] > 0
         self.batch = self.workload.place(self.shard)
@@ -154,7 +131,7 @@ class TextCase(reference.Case):
         np.testing.assert_allclose((losses[0] - losses[1]) / (2 * step), norms[path], rtol=1e-2)
 
     def check_parameter_names_shapes_order_and_types(self):
-        full = resized(self.name, self.framework, self.prepared(self.vocab_size))
+        full = make_workload(self.name, self.framework, self.prepared(self.vocab_size))
         if self.is_jax:
             import jax
             from flax import traverse_util

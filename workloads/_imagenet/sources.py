@@ -4,17 +4,16 @@ A part's argument is a function that yields its images. Archives are read in pla
 unpacked, so no name in one decides where anything is written.
 """
 
-import contextlib
 import itertools
 import logging
 import os
 import tarfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
+from algorithmic_efficiency.data.archives import read_errors
 from algorithmic_efficiency.data.parts import Part
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.terminal import plain
@@ -69,7 +68,7 @@ def inner_tars(path: Path) -> dict[str, tarfile.TarInfo]:
     """The training archive holds a tar for each class."""
     if is_compressed(path):
         raise InputError(f"{path} is compressed, so it cannot be read in place. Decompress it.")
-    with _tar_errors(path), tarfile.open(path, "r:") as archive:
+    with read_errors(path), tarfile.open(path, "r:") as archive:
         members = [m for m in archive if m.isfile() and m.name.endswith(".tar") and _shown(m.name)]
     return dict(sorted({PurePosixPath(member.name).stem: member for member in members}.items()))
 
@@ -87,7 +86,7 @@ def inner_tar_parts(path: Path, tars: dict[str, tarfile.TarInfo], label: Labelle
 
 def tar_parts(path: Path, label: Labeller) -> Iterator[Part]:
     """A tar of images. Those of a compressed one are copied."""
-    with _tar_errors(path), tarfile.open(path, "r:*") as archive:
+    with read_errors(path), tarfile.open(path, "r:*") as archive:
         found = (_member(path, m, label(m.name)) for m in archive if _is_image_member(m))
         if not is_compressed(path):
             for members in _batched(sorted(found), _PART_IMAGES):
@@ -125,7 +124,7 @@ def _read_files(root: Path, files: Sequence[tuple[str, int]]) -> Iterator[Image]
 
 
 def _read_class_tar(path: Path, start: int, length: int, label: int) -> Iterator[Image]:
-    with _tar_errors(path), path.open("rb") as file:
+    with read_errors(path), path.open("rb") as file:
         file.seek(start)
         # Its members' offsets count from the start of the outer file.
         with tarfile.open(fileobj=file, mode="r:") as archive:
@@ -186,15 +185,3 @@ def _is_image_member(member: tarfile.TarInfo) -> bool:
 def _batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     return iter(lambda: list(itertools.islice(iterator, size)), [])
-
-
-@contextlib.contextmanager
-def _tar_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PermissionError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"{path} is truncated or corrupt ({plain(error)}). Get a fresh copy."
-        ) from None

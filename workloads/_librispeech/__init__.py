@@ -58,20 +58,11 @@ def base_spec(name: str, summary: str, model: SpeechConfig) -> WorkloadSpec:
     )
 
 
-def variant(base: WorkloadSpec, suffix: str, summary: str, **model: Any) -> WorkloadSpec:
-    return dataclasses.replace(
-        base,
-        name=f"{base.name}_{suffix}",
-        summary=f"{base.name} {summary}",
-        model=dataclasses.replace(base.model, **model),
-    )
-
-
 def mini(base: WorkloadSpec, **model: Any) -> WorkloadSpec:
     # A run is shorter than the full size's batch norm takes to forget its initial statistics.
     model = {"audio_samples": MINI_SAMPLES, "labels": 12, "batch_norm_steps": 10, **model}
     return dataclasses.replace(
-        variant(base, "mini", "", **model),
+        base.variant("mini", "", **model),
         summary=f"A narrow {base.name} on generated speech",
         dataset="librispeech_mini",
         bundled_data=True,

@@ -16,21 +16,15 @@ class Noise(NamedTuple):
 
 
 class SpeechWorkload(BaseWorkload):
-    _input_dropout_rate: float | None = None
-
-    def init_model_fn(
-        self,
-        rng: spec.RandomState,
-        dropout_rate: float | None = None,
-        aux_dropout_rate: float | None = None,
-    ) -> spec.ModelInitState:
-        self._input_dropout_rate = aux_dropout_rate
-        return super().init_model_fn(rng, dropout_rate, aux_dropout_rate)
-
     def _dropout_rate(self, mode: spec.ForwardPassMode, given: Any) -> Noise:
         """A rate given to `model_fn` drives every site, the input too."""
         if mode != spec.ForwardPassMode.TRAIN:
             return Noise()
         rate = super()._dropout_rate(mode, given)
-        has_own_rate = given is None and self._input_dropout_rate is not None
-        return Noise(True, self._input_dropout_rate if has_own_rate else rate, rate)
+        has_own_rate = given is None and self._aux_dropout_rate is not None
+        return Noise(True, self._aux_dropout_rate if has_own_rate else rate, rate)
+
+    def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
+        """Takes the logits, or the pair that `model_fn` returns."""
+        logits = logits_batch[0] if isinstance(logits_batch, tuple | list) else logits_batch
+        return super().output_activation_fn(logits, framework)  # type: ignore[safe-super]

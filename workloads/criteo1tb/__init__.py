@@ -1,7 +1,6 @@
 """DLRM-small, which predicts a click on an advertisement from 13 counts and 26 categories."""
 
 import dataclasses
-from typing import Any
 
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.spec import LossType
@@ -72,18 +71,12 @@ _CRITEO = WorkloadSpec(
 )
 
 
-def _variant(suffix: str, summary: str, **model: Any) -> WorkloadSpec:
-    return dataclasses.replace(
-        _CRITEO, name=f"criteo1tb_{suffix}", summary=summary, model=DlrmConfig(**model)
-    )
-
-
 SPECS = (
     _CRITEO,
-    _variant("layernorm", "criteo1tb with layer norm", architecture="layernorm"),
-    _variant("embed_init", "criteo1tb with a table that starts unscaled", table_init="unit"),
-    _variant("resnet", "criteo1tb with residual MLPs and no dot products", architecture="resnet"),
-    _variant("test", "criteo1tb with a small table, for testing", vocab_size=65_536),
+    _CRITEO.variant("layernorm", "with layer norm", architecture="layernorm"),
+    _CRITEO.variant("embed_init", "with a table that starts unscaled", table_init="unit"),
+    _CRITEO.variant("resnet", "with residual MLPs and no dot products", architecture="resnet"),
+    _CRITEO.variant("test", "with a small table, for testing", vocab_size=65_536),
     dataclasses.replace(
         _CRITEO,
         name="criteo1tb_mini",

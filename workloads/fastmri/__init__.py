@@ -1,7 +1,6 @@
 """A U-Net that recovers a knee MRI image from a quarter of its measurements."""
 
 import dataclasses
-from typing import Any
 
 from algorithmic_efficiency.errors import unknown_name
 from algorithmic_efficiency.spec import LossType
@@ -49,17 +48,11 @@ _FASTMRI = WorkloadSpec(
 )
 
 
-def _variant(suffix: str, summary: str, **model: Any) -> WorkloadSpec:
-    return dataclasses.replace(
-        _FASTMRI, name=f"fastmri_{suffix}", summary=summary, model=UNetConfig(**model)
-    )
-
-
 SPECS = (
     _FASTMRI,
-    _variant("model_size", "fastmri with more channels and fewer levels", channels=64, levels=3),
-    _variant("tanh", "fastmri with tanh", activation="tanh"),
-    _variant("layernorm", "fastmri with layer norm", norm="layer"),
+    _FASTMRI.variant("model_size", "with more channels and fewer levels", channels=64, levels=3),
+    _FASTMRI.variant("tanh", "with tanh", activation="tanh"),
+    _FASTMRI.variant("layernorm", "with layer norm", norm="layer"),
     dataclasses.replace(
         _FASTMRI,
         name="fastmri_mini",

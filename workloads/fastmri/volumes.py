@@ -20,8 +20,8 @@ _TARGETS = "reconstruction_esc"
 
 def append_volume(
     output: Writer | PartOutput, split: str, name: object, scans: Any, targets: Any, maximum: float
-) -> int:
-    """`scans` and `targets` are arrays or HDF5 datasets. Returns the number of slices."""
+) -> None:
+    """`scans` and `targets` are arrays or HDF5 datasets."""
     for number in range(len(scans)):
         scan, target = scans[number], targets[number].astype(np.float32)
         if not (np.isfinite(scan).all() and np.isfinite(target).all()):
@@ -37,10 +37,9 @@ def append_volume(
         output.append_offsets(f"{split}/row_offsets", np.array([rows.size]))
         output.append(f"{split}/targets", target[np.newaxis])
         output.append(f"{split}/volume_max", np.array([maximum], np.float32))
-    return len(scans)
 
 
-def convert_file(volume: tuple[str, Path], output: PartOutput) -> int:
+def convert_file(volume: tuple[str, Path], output: PartOutput) -> None:
     import h5py
 
     split, path = volume
@@ -55,7 +54,7 @@ def convert_file(volume: tuple[str, Path], output: PartOutput) -> int:
             maximum = np.asarray(file.attrs.get("max", 0))
             if maximum.size != 1 or maximum.dtype.kind not in "fiu" or not 0 <= maximum < np.inf:
                 raise _wrong(path, "its attribute `max` is not a number from 0 up")
-            return append_volume(output, split, path, scans, targets, maximum.item())
+            append_volume(output, split, path, scans, targets, maximum.item())
     except (OSError, RuntimeError, KeyError) as error:
         # HDF5's own findings have no number. Those that have one may be of writing.
         if getattr(error, "errno", None):

@@ -1,7 +1,6 @@
 """ResNet-50 on ImageNet."""
 
 import dataclasses
-from typing import Any
 
 from algorithmic_efficiency.spec import LossType
 from algorithmic_efficiency.workload_spec import WorkloadSpec
@@ -38,20 +37,11 @@ _RESNET = WorkloadSpec(
 )
 
 
-def _variant(suffix: str, change: str, **model: Any) -> WorkloadSpec:
-    return dataclasses.replace(
-        _RESNET,
-        name=f"imagenet_resnet_{suffix}",
-        summary=f"imagenet_resnet with {change}",
-        model=ResNet50Config(**model),
-    )
-
-
 SPECS = (
     _RESNET,
-    _variant("silu", "SiLU", activation="silu"),
-    _variant("gelu", "GELU", activation="gelu"),
-    _variant("large_bn_init", "branches that start at a scale of 8", branch_scale=8),
+    _RESNET.variant("silu", "with SiLU", activation="silu"),
+    _RESNET.variant("gelu", "with GELU", activation="gelu"),
+    _RESNET.variant("large_bn_init", "with branches that start at a scale of 8", branch_scale=8),
     dataclasses.replace(
         _RESNET,
         name="imagenet_resnet_mini",

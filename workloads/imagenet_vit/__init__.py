@@ -1,7 +1,6 @@
 """A vision transformer, ViT-S/16, on ImageNet with RandAugment and mixup."""
 
 import dataclasses
-from typing import Any
 
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.spec import LossType
@@ -67,20 +66,11 @@ _VIT = WorkloadSpec(
 )
 
 
-def _variant(suffix: str, change: str, **model: Any) -> WorkloadSpec:
-    return dataclasses.replace(
-        _VIT,
-        name=f"imagenet_vit_{suffix}",
-        summary=f"imagenet_vit with {change}",
-        model=VitConfig(**model),
-    )
-
-
 SPECS = (
     _VIT,
-    _variant("glu", "gated MLPs", mlp="gated"),
-    _variant("post_ln", "layer norm after each residual sum", norm="after"),
-    _variant("map", "attention pooling", pooling="attention"),
+    _VIT.variant("glu", "with gated MLPs", mlp="gated"),
+    _VIT.variant("post_ln", "with layer norm after each residual sum", norm="after"),
+    _VIT.variant("map", "with attention pooling", pooling="attention"),
     dataclasses.replace(
         _VIT,
         name="imagenet_vit_mini",

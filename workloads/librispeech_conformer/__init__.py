@@ -4,7 +4,7 @@ import dataclasses
 
 from algorithmic_efficiency.errors import InputError, unknown_name
 
-from .._librispeech import SpeechConfig, base_spec, mini, variant
+from .._librispeech import SpeechConfig, base_spec, mini
 
 ACTIVATIONS = ("silu", "gelu")
 
@@ -35,8 +35,8 @@ _BASE = base_spec(
 
 SPECS = (
     _BASE,
-    variant(_BASE, "attention_temperature", "with scaled attention", attention_temperature=1.6),
-    variant(_BASE, "layernorm", "without a layer norm after each block", post_layer_norm=False),
-    variant(_BASE, "gelu", "with GELU", activation="gelu"),
+    _BASE.variant("attention_temperature", "with scaled attention", attention_temperature=1.6),
+    _BASE.variant("layernorm", "without a layer norm after each block", post_layer_norm=False),
+    _BASE.variant("gelu", "with GELU", activation="gelu"),
     mini(_BASE, width=24, blocks=1, heads=2),
 )

@@ -4,7 +4,7 @@ import dataclasses
 
 from algorithmic_efficiency.errors import unknown_name
 
-from .._librispeech import SpeechConfig, base_spec, mini, variant
+from .._librispeech import SpeechConfig, base_spec, mini
 
 ACTIVATIONS = ("relu", "tanh")
 NORMS = ("batch", "layer")
@@ -37,8 +37,7 @@ _BASE = base_spec(
     "Bidirectional LSTM with CTC on 960 hours of read English (LibriSpeech)",
     DeepSpeechConfig(),
 )
-_NORM_AND_SPEC_AUG = variant(
-    _BASE,
+_NORM_AND_SPEC_AUG = _BASE.variant(
     "norm_and_spec_aug",
     "with layer norms and more SpecAugment",
     norm="layer",
@@ -49,8 +48,8 @@ _NORM_AND_SPEC_AUG = variant(
 
 SPECS = (
     _BASE,
-    variant(_BASE, "tanh", "with tanh", activation="tanh"),
-    variant(_BASE, "no_resnet", "without residual connections", residual_connections=False),
+    _BASE.variant("tanh", "with tanh", activation="tanh"),
+    _BASE.variant("no_resnet", "without residual connections", residual_connections=False),
     dataclasses.replace(_NORM_AND_SPEC_AUG, eval_batch_size=128),
     mini(_BASE, width=24, lstm_layers=1, dense_layers=1),
 )

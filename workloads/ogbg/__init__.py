@@ -43,18 +43,12 @@ _OGBG = WorkloadSpec(
 )
 
 
-def _variant(suffix: str, summary: str, model: GraphNetworkConfig) -> WorkloadSpec:
-    return dataclasses.replace(_OGBG, name=f"ogbg_{suffix}", summary=summary, model=model)
-
-
 SPECS = (
     _OGBG,
-    _variant("gelu", "ogbg with GELU", GraphNetworkConfig(activation="gelu")),
-    _variant("silu", "ogbg with SiLU", GraphNetworkConfig(activation="silu")),
-    _variant(
-        "model_size",
-        "ogbg with deeper MLPs and fewer rounds",
-        GraphNetworkConfig(embedding_width=128, layers=2, rounds=3),
+    _OGBG.variant("gelu", "with GELU", activation="gelu"),
+    _OGBG.variant("silu", "with SiLU", activation="silu"),
+    _OGBG.variant(
+        "model_size", "with deeper MLPs and fewer rounds", embedding_width=128, layers=2, rounds=3
     ),
     dataclasses.replace(
         _OGBG,

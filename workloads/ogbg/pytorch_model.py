@@ -63,6 +63,8 @@ class _Mlp(nn.Module):
             if layer:
                 values = getattr(self, f"dense_{layer}")(values)
             norm = getattr(self, f"norm_{layer}")
+            # Under autocast, the sums over edges keep the precision of the weights.
+            values = values.to(norm.weight.dtype)
             if self._can_fuse(values, dropout_rate):
                 values = _norm_relu_dropout(norm, values, dropout_rate)
             else:

@@ -1,7 +1,6 @@
 """A Transformer that translates German to English."""
 
 import dataclasses
-from typing import Any
 
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.spec import LossType
@@ -61,16 +60,11 @@ _WMT = WorkloadSpec(
 )
 
 
-def _variant(suffix: str, summary: str, **changes: Any) -> WorkloadSpec:
-    model = TransformerConfig(**changes)
-    return dataclasses.replace(_WMT, name=f"wmt_{suffix}", summary=summary, model=model)
-
-
 SPECS = (
     _WMT,
-    _variant("post_ln", "wmt with layer norm after each residual sum", pre_ln=False),
-    _variant("attention_temp", "wmt with attention scores times 4", attention_temp=4.0),
-    _variant("glu_tanh", "wmt with gated tanh MLPs", activation="tanh", glu=True),
+    _WMT.variant("post_ln", "with layer norm after each residual sum", pre_ln=False),
+    _WMT.variant("attention_temp", "with attention scores times 4", attention_temp=4.0),
+    _WMT.variant("glu_tanh", "with gated tanh MLPs", activation="tanh", glu=True),
     dataclasses.replace(
         _WMT,
         name="wmt_mini",

@@ -31,21 +31,10 @@ NO_DROPOUT = Rates()
 class TwoDropoutRates(BaseWorkload):
     """A v0.5 search space may give the attention a rate of its own, as `aux_dropout_rate`."""
 
-    _attention_rate: float | None = None
-
-    def init_model_fn(
-        self,
-        rng: spec.RandomState,
-        dropout_rate: float | None = None,
-        aux_dropout_rate: float | None = None,
-    ) -> spec.ModelInitState:
-        self._attention_rate = aux_dropout_rate
-        return super().init_model_fn(rng, dropout_rate)
-
     def _dropout_rate(self, mode: spec.ForwardPassMode, given: Any) -> Rates:
         rate = super()._dropout_rate
         return Rates(
-            rate(mode, self._attention_rate if given is None else given), rate(mode, given)
+            rate(mode, self._aux_dropout_rate if given is None else given), rate(mode, given)
         )
 
 

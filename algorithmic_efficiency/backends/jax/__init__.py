@@ -1,1 +1,1 @@
-"""The only core code that imports jax, flax or optax."""
+"""The JAX backend."""

@@ -73,8 +73,9 @@ class JaxBackend(Backend):
 
     def allow_tf32(self, allowed: bool) -> None:
         # JAX's default is TF32 wherever the GPU has it.
-        if self.device_type == "cuda" and not allowed:
-            jax.config.update("jax_default_matmul_precision", "float32")
+        if self.device_type == "cuda":
+            precision = os.environ.get("JAX_DEFAULT_MATMUL_PRECISION") if allowed else "float32"
+            jax.config.update("jax_default_matmul_precision", precision)
 
     def wait_for_device(self) -> None:
         # All arrays, since a submission may keep its results anywhere.

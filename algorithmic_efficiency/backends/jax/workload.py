@@ -31,9 +31,11 @@ class JaxWorkload(BaseWorkload):
     def _model(self) -> nn.Module:
         return self.build_model()
 
-    def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
+    def _init_arguments(self) -> tuple[Any, ...]:
         inputs = self.pipeline.assemble("train", np.arange(1), 1)["inputs"]
+        return jax.tree.map(jnp.asarray, inputs), 0.0
 
+    def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
         # This runs once. On a CPU, fully optimising each layer's generator takes many seconds.
         # Inside a submission's own jit or eval_shape, JAX takes no options.
         is_own = jax.default_backend() == "cpu" and not isinstance(jnp.ones(2), jax.core.Tracer)
@@ -41,7 +43,7 @@ class JaxWorkload(BaseWorkload):
 
         @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
         def init(key: jax.Array) -> Any:
-            return self._model.init(key, jax.tree.map(jnp.asarray, inputs), 0.0)
+            return self._model.init(key, *self._init_arguments())
 
         variables = init(rng)
         params = variables.pop("params")

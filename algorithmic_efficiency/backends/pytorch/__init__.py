@@ -1,1 +1,1 @@
-"""The only core code that imports torch."""
+"""The PyTorch backend."""

@@ -119,6 +119,8 @@ class PyTorchBackend(Backend):
         """On a stream of its own, the copy overlaps the steps that are running."""
         if self.device_type != "cuda":
             return super().place_ahead(place, batch)
+        # A new thread starts on GPU 0, and would take memory there for a context.
+        torch.cuda.set_device(self.device)
         with torch.cuda.stream(self._input_stream):
             placed = place(batch)
             arrived = self._input_stream.record_event()

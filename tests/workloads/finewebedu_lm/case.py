@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from tests.harness import key
+from tests.harness import InMemory, key, make_workload
 from tests.workloads.reference import EVAL
-from tests.workloads.text_case import Arrays, TextCase, resized
+from tests.workloads.text_case import TextCase
 
 IN_A_BLOCK = {
     "attn.attn_scale": ("same", ["CausalAttn_0/attn_scale"]),
@@ -31,7 +31,7 @@ INTENDED_TYPES = {
 
 def token_stream(vocab_size, count=2000):
     tokens = np.random.RandomState(0).randint(vocab_size, size=count, dtype=np.uint16)
-    return Arrays({"tokens": tokens}, vocab_size=vocab_size)
+    return InMemory({"tokens": tokens}, vocab_size=vocab_size)
 
 
 class Case(TextCase):
@@ -84,7 +84,7 @@ class Case(TextCase):
 
     def check_that_bfloat16_has_float32_parameters_and_loss(self):
         sizes = self.sizes(self.facts["config"]) | {"precision": "bfloat16"}
-        half = resized(self.name, self.framework, self.prepared(97), **sizes)
+        half = make_workload(self.name, self.framework, self.prepared(97), **sizes)
         if self.is_jax:
             import jax
 

@@ -19,10 +19,9 @@ from algorithmic_efficiency.evaluation import Evaluator
 from algorithmic_efficiency.workloads.finewebedu_lm import data as sequences
 from algorithmic_efficiency.workloads.finewebedu_lm import raw_text, splitting
 from tests.data.sources import open_data, prepare
-from tests.harness import key
+from tests.harness import key, make_pipeline, make_workload
 from tests.support import algoeff
 from tests.workloads.finewebedu_lm.case import token_stream
-from tests.workloads.text_case import resized
 
 NAME = "finewebedu_lm"
 WORDS, END = ["größer", "the", "cat", "sat", "on", "mats"], 6
@@ -225,7 +224,7 @@ def test_the_public_files_from_a_mirror(plain, tokenizer, tmp_path):
 def test_sequences_are_disjoint_and_perplexity_covers_the_scored_ones(monkeypatch):
     monkeypatch.setattr(sequences, "VALIDATION_SEQUENCES", 11)
     data, sizes = token_stream(50, 100), {"width": 8, "heads": 2, "mlp_width": 8, "layers": 1}
-    workload = resized(NAME, "pytorch", data, **sizes, context=6)
+    workload = make_workload(NAME, "pytorch", data, **sizes, context=6)
     assert [workload.pipeline.size(split) for split in ("train", "validation")] == [14, 11]
     params, _ = workload.init_model_fn(key(workload))
     rows = workload.backend.place(data.array("tokens")[:77].reshape(11, 7).astype(np.int64))
@@ -234,4 +233,4 @@ def test_sequences_are_disjoint_and_perplexity_covers_the_scored_ones(monkeypatc
     assert results["validation/ppl"] == pytest.approx(math.exp(-likelihoods.mean().item()), 1e-6)
     assert "test/ppl" not in results
     with pytest.raises(InputError, match="100 tokens, and a sequence needs 1,025"):
-        resized(NAME, None, data)
+        make_pipeline(NAME, data)

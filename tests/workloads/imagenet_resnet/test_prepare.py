@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import http.server
+import lzma
 import shutil
 import threading
 
@@ -102,6 +103,14 @@ def test_v2_is_the_test_set_from_any_source(tmp_path, make):
     assert both.content_hash != data.content_hash
     shard = make_pipeline(NAME, both).assemble("test", np.arange(4), 4)
     assert sorted(shard["targets"]) == [0, 9, 10, 230]
+
+
+def test_a_corrupt_xz_archive_is_named(tmp_path):
+    packed = lzma.compress(files.tar(files.flat(V2, V2_FOLDER)))
+    files.write(tmp_path, {"imagenetv2.tar.xz": packed[:-200] + bytes(64) + packed[-136:]})
+    data = sources.open_data(NAME, files.write(tmp_path, files.folders()))
+    with pytest.raises(InputError, match="truncated or corrupt"):
+        test_set.attach(SPEC, prepare, data, tmp_path, None)
 
 
 def test_the_flag_names_another_test_set_and_official_data_needs_one(tmp_path):

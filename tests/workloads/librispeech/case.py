@@ -1,6 +1,5 @@
 """The speech references are of a reduced model, and list only the full size's PyTorch names."""
 
-import dataclasses
 import functools
 import json
 import re
@@ -8,10 +7,9 @@ import types
 
 import numpy as np
 
-from algorithmic_efficiency import registry, rules
 from algorithmic_efficiency.metrics.word_errors import greedy_decode
 from algorithmic_efficiency.workloads._librispeech.workload import Noise
-from tests.harness import key, make_backend
+from tests.harness import key, make_workload
 from tests.support import GOLDEN
 from tests.workloads import reference
 from tests.workloads.reference import EVAL, TRAIN
@@ -39,15 +37,6 @@ def stand_in(audio, lengths, vocab_size=1024):
     return types.SimpleNamespace(array=lambda name: arrays[name.rpartition("/")[2]])
 
 
-def make(name, framework, prepared, backend=None, **options):
-    facts = registry.workload(name)
-    facts = dataclasses.replace(facts, model=dataclasses.replace(facts.model, **options))
-    pipeline = registry.workload_module(facts, "data").Pipeline(facts, prepared)
-    kind = registry.workload_module(facts, f"{framework}_model").Workload
-    goal = rules.default_version(name).goals[name]
-    return kind(pipeline, goal, backend or make_backend(framework))
-
-
 class Case(reference.Case):
     # Replacements that turn a Flax path into a PyTorch name, in order.
     renamed = ()
@@ -60,7 +49,7 @@ class Case(reference.Case):
         self.lengths = (1 - given["input/input_paddings"]).sum(axis=1).astype(int)
         prepared = stand_in(given["input/inputs"], self.lengths, config.pop("vocab_size"))
         options = {_OPTIONS[option]: value for option, value in config.items()}
-        self.workload = make(
+        self.workload = make_workload(
             name, framework, prepared, backend, audio_samples=12_160, labels=8, **options
         )
         self.host_batch = {
@@ -188,7 +177,9 @@ class Case(reference.Case):
 
     def check_parameter_names_shapes_order_and_types(self):
         assert self.initial
-        full = make(self.name, self.framework, stand_in(self.arrays["input/inputs"], self.lengths))
+        full = make_workload(
+            self.name, self.framework, stand_in(self.arrays["input/inputs"], self.lengths)
+        )
         if self.is_jax:
             import jax
             from flax import traverse_util

@@ -4,7 +4,8 @@ import re
 import numpy as np
 import pytest
 
-from tests.workloads.text_case import Arrays, TextCase
+from tests.harness import InMemory
+from tests.workloads.text_case import TextCase
 
 PARTS = {
     "self_attn.in_proj": ("heads_in", ["A_0/query", "A_0/key", "A_0/value"]),
@@ -18,7 +19,7 @@ PARTS = {
 def sentence_pairs(vocab_size, inputs=((3, 2),), targets=((4, 2),)):
     """Prepared data in which the id N is the word wN."""
     table = [("", "") if i in (1, 2) else (f"w{i}", f" w{i}") for i in range(vocab_size)]
-    return Arrays(
+    return InMemory(
         {
             "vocabulary/table": np.frombuffer(json.dumps(table).encode(), np.uint8),
             "inputs": np.concatenate(inputs).astype(np.uint16),

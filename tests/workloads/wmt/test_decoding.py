@@ -12,9 +12,8 @@ from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 from algorithmic_efficiency.metrics import text
 from algorithmic_efficiency.workloads.wmt import beam_search
-from tests.harness import key
+from tests.harness import key, make_pipeline, make_workload
 from tests.support import GOLDEN, external
-from tests.workloads.text_case import resized
 from tests.workloads.wmt.case import assert_same_hypotheses, sentence_pairs
 
 CASES = json.loads((GOLDEN / "workloads" / "text_cases.json").read_text())
@@ -59,7 +58,7 @@ def test_cached_scores_are_those_of_the_whole_model_for_long_translations(framew
     # Long enough for JAX's cache to grow twice, and with no way to end.
     monkeypatch.setattr(beam_search, "EOS", -1)
     sizes = {"width": 16, "heads": 2, "mlp_width": 16, "layers": 2, "max_length": 70}
-    workload = resized("wmt", framework, sentence_pairs(50), **sizes)
+    workload = make_workload("wmt", framework, sentence_pairs(50), **sizes)
     backend, (params, _) = workload.backend, workload.init_model_fn(key(workload))
     inputs = np.array([[5, 9, 7, 2], [8, 2, 0, 0]])
     found = workload.translate(params, backend.place(inputs), 4)
@@ -110,7 +109,7 @@ def test_bleu_agrees_with_sacrebleu_on_news(kept, count):
 
 
 def test_a_translation_is_cut_at_its_end_and_one_without_an_end_to_one_id():
-    metrics = resized("wmt", None, sentence_pairs(10)).metrics("validation")
+    metrics = make_pipeline("wmt", sentence_pairs(10)).metrics("validation")
     targets = np.array([[3, 4, 5, 6, 2, 0]] * 3)
     outputs = {
         "loss": np.ones((3, 6)),

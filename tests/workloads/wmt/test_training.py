@@ -8,10 +8,9 @@ import pytest
 
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from algorithmic_efficiency.errors import InputError
-from tests.harness import key, make_pipeline
+from tests.harness import key, make_pipeline, make_workload
 from tests.support import GOLDEN
 from tests.workloads.reference import EVAL, TRAIN
-from tests.workloads.text_case import resized
 from tests.workloads.wmt.case import sentence_pairs
 
 CASES = json.loads((GOLDEN / "workloads" / "text_cases.json").read_text())
@@ -26,7 +25,7 @@ def queue(pipeline, rows, devices=1, **settings):
 
 @pytest.mark.parametrize(("rows", "devices"), [(1, 1), (3, 1), (8, 1), (8, 4)])
 def test_packing_matches_the_reference_however_rows_are_batched(rows, devices):
-    pipeline = resized("wmt", None, PAIRS, max_length=12)
+    pipeline = make_pipeline("wmt", PAIRS, max_length=12)
     pipeline.order = lambda seed, epoch, offset: iter([np.arange(offset, 15)])
     packed = pipeline.join(list(itertools.islice(queue(pipeline, rows, devices), 7)))
     assert (packed.pop("weights") == (packed["targets"] > 0)).all()
@@ -52,20 +51,20 @@ def test_packed_rows_hold_each_pair_of_an_epoch_once():
 
 def test_a_shorter_row_leaves_out_longer_pairs_and_an_unknown_piece_is_masked():
     data = sentence_pairs(10, [[3, 4, 5, 2], [3, 2], [6, 2]], [[3, 2], [3, 4, 5, 2], [7, 0, 2]])
-    shard = resized("wmt", None, data, max_length=3).assemble("test", np.arange(1), 2)
+    shard = make_pipeline("wmt", data, max_length=3).assemble("test", np.arange(1), 2)
     assert {name: array.tolist() for name, array in shard.items()} == {
         "inputs": [[6, 2, 0], [0, 0, 0]],
         "targets": [[7, 0, 2], [0, 0, 0]],
         "weights": [[True, False, True], [False] * 3],
     }
     with pytest.raises(InputError, match="No train pair fits in max_length=2"):
-        resized("wmt", None, data, max_length=2)
+        make_pipeline("wmt", data, max_length=2)
 
 
 @pytest.mark.parametrize("framework", ["pytorch", pytest.param("jax", marks=pytest.mark.slow)])
 def test_the_auxiliary_rate_drives_the_attention_unless_the_call_gives_a_rate(framework):
     sizes = {"width": 8, "heads": 2, "mlp_width": 8, "layers": 1, "max_length": 12}
-    workload = resized("wmt", framework, PAIRS, **sizes)
+    workload = make_workload("wmt", framework, PAIRS, **sizes)
     batch = workload.place(next(queue(workload.pipeline, 2)))
     params, _ = workload.init_model_fn(key(workload), dropout_rate=0.0, aux_dropout_rate=0.5)
 

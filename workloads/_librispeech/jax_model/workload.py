@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from algorithmic_efficiency import parameters, spec
+from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.jax import sharding
 from algorithmic_efficiency.backends.jax.workload import JaxWorkload
 from algorithmic_efficiency.data.pipeline import Batch
@@ -33,20 +33,9 @@ class JaxSpeechWorkload(SpeechWorkload, JaxWorkload):
     def build_model(self) -> nn.Module:
         return self.network(self.model_config, self.pipeline.num_outputs)
 
-    def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
-        # This runs once. On a CPU, fully optimising each layer's generator takes many seconds.
-        options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
-
-        @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
-        def init(key: jax.Array) -> Any:
-            silence = jnp.zeros((1, self.model_config.audio_samples))
-            return self._model.init(key, (silence, silence), Noise())
-
-        variables = init(rng)
-        params = variables.pop("params")
-        shapes = jax.tree.map(lambda leaf: spec.ShapeTuple(leaf.shape), params)
-        self._shapes_and_types = shapes, parameters.flax_types(shapes)
-        return params, variables or None
+    def _init_arguments(self) -> tuple[Any, ...]:
+        silence = jnp.zeros((1, self.model_config.audio_samples))
+        return (silence, silence), Noise()
 
     @functools.cached_property
     def _widen(self) -> Callable[..., list[Pair]]:
@@ -83,8 +72,3 @@ class JaxSpeechWorkload(SpeechWorkload, JaxWorkload):
             return {"loss": losses, "best": (outputs[0].argmax(2), outputs[1])}
 
         return jax.jit(forward, out_shardings=sharding.along_batch())
-
-    def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
-        """Takes the logits, or the pair that `model_fn` returns."""
-        logits = logits_batch[0] if isinstance(logits_batch, tuple | list) else logits_batch
-        return super().output_activation_fn(logits, framework)

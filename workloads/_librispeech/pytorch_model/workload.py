@@ -70,8 +70,3 @@ class PyTorchSpeechWorkload(SpeechWorkload, PyTorchWorkload):
         logits, paddings = outputs = super().eval_outputs(params, model_state, batch)
         losses = self.loss_fn(batch["targets"], outputs)["per_example"]
         return {"loss": losses, "best": (logits.argmax(2), paddings)}
-
-    def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
-        """Takes the logits, or the pair that `model_fn` returns."""
-        logits = logits_batch[0] if isinstance(logits_batch, tuple | list) else logits_batch
-        return super().output_activation_fn(logits, framework)
