@@ -2,7 +2,8 @@
 
     python -m benchmarks.shampoo_speed
 
-The time is that of an update between two refreshes of the roots, on one thread.
+The time is that of an update between two refreshes of the roots, on one thread. The limit is the
+time of its matrix products alone, at the rate of one large product.
 """
 
 import copy
@@ -10,6 +11,7 @@ import dataclasses
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from algorithmic_efficiency import terminal
 from algorithmic_efficiency.submissions.shampoo import blocks
@@ -64,14 +66,19 @@ def compare(name: str, max_dim: int) -> tuple[str, ...]:
         group["step"] = settings.first_refresh
     plain_s, ours_s = cpu_seconds(plain.step, 7), cpu_seconds(ours.step, 7)
     torch.testing.assert_close(params, twins, rtol=1e-3, atol=1e-4)
-    times = f"{1e3 * plain_s:.1f} ms", f"{1e3 * ours_s:.1f} ms"
-    return name, str(max_dim), *times, f"{plain_s / ours_s:.2f}"
+    with FlopCounterMode(display=False) as counter:
+        plain.step()
+    matrix = torch.randn(2048, 2048)
+    limit_s = counter.get_total_flops() / (2 * 2048**3) * cpu_seconds(lambda: matrix @ matrix)
+    times = (f"{1e3 * seconds:.1f} ms" for seconds in (plain_s, ours_s, limit_s))
+    return name, str(max_dim), *times, f"{plain_s / ours_s:.2f}", f"{plain_s / limit_s:.2f}"
 
 
 def main() -> None:
     torch.set_num_threads(1)
     rows = [compare(*case) for case in (("ogbg", 1024), ("ogbg", 128), ("ogbg_mini", 1024))]
-    print(terminal.table(("parameters", "block size", "a loop", "ours", "ratio"), rows))
+    header = ("parameters", "block size", "a loop", "ours", "limit", "ratio", "ratio at the limit")
+    print(terminal.table(header, rows))
 
 
 if __name__ == "__main__":

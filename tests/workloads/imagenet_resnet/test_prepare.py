@@ -107,7 +107,7 @@ def test_v2_is_the_test_set_from_any_source(tmp_path, make):
 
 def test_a_corrupt_xz_archive_is_named(tmp_path):
     packed = lzma.compress(files.tar(files.flat(V2, V2_FOLDER)))
-    files.write(tmp_path, {"imagenetv2.tar.xz": packed[:-200] + bytes(64) + packed[-136:]})
+    files.write(tmp_path, {V2_TAR: packed[:-200] + bytes(64) + packed[-136:]})
     data = sources.open_data(NAME, files.write(tmp_path, files.folders()))
     with pytest.raises(InputError, match="truncated or corrupt"):
         test_set.attach(SPEC, prepare, data, tmp_path, None)
