@@ -30,6 +30,14 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
         return np.where(logits >= 0, 1, decayed) / (1 + decayed)
 
 
+def _transposed(array: np.ndarray, block: int = 256) -> np.ndarray:
+    """A contiguous copy. NumPy's own would fetch each cache line once for every value in it."""
+    result = np.empty(array.shape[::-1], array.dtype)
+    for start in range(0, len(array), block):
+        result[:, start : start + block] = array[start : start + block].T
+    return result
+
+
 def mean_average_precision(scores: np.ndarray, labels: np.ndarray, known: np.ndarray) -> float:
     """Over the columns that have a known positive, of three (examples, tasks) arrays.
 
@@ -37,7 +45,7 @@ def mean_average_precision(scores: np.ndarray, labels: np.ndarray, known: np.nda
     at least as high. Tied scores thus enter together, as in scikit-learn.
     """
     precisions = []
-    by_task = (np.ascontiguousarray(array.T) for array in (scores, known, known & (labels > 0)))
+    by_task = map(_transposed, (scores, known, known & (labels > 0)))
     for task_scores, is_known, is_positive in zip(*by_task, strict=True):
         ranked = np.sort(task_scores.compress(is_known))
         if ranked.size and np.isnan(ranked[-1]):

@@ -14,6 +14,8 @@ from .data import GraphsTuple
 
 # On a CPU, the dropout rate is rounded to a multiple of one over this.
 _LOTS = 2**16
+# So few that their masks stay in the cache, and leave no holes in the heap.
+_UNITS_AT_ONCE = 2**17
 
 
 class _Ops:
@@ -35,13 +37,13 @@ def _norm_relu_dropout(norm: nn.LayerNorm, values: torch.Tensor, rate: float) ->
     generator is the slowest part, so each of its numbers serves four units.
     """
     dropped = round(rate * _LOTS)
-    scale = _LOTS / max(_LOTS - dropped, 1)
+    scale = _LOTS / (_LOTS - dropped)
     values = functional.layer_norm(
         values, norm.normalized_shape, norm.weight * scale, norm.bias * scale, norm.eps
     )
-    draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-    lots = draws.view(torch.int16)[: values.numel()].view_as(values)
-    values.detach().masked_fill_(lots <= dropped - _LOTS // 2 - 1, 0)
+    for units in values.detach().view(-1).split(_UNITS_AT_ONCE) if dropped else ():
+        draws = torch.empty(-(-len(units) // 4), dtype=torch.int64).random_(-(2**63), None)
+        units.masked_fill_(draws.view(torch.int16)[: len(units)] < dropped - _LOTS // 2, 0)
     return values.relu_()
 
 
@@ -73,7 +75,7 @@ class _Mlp(nn.Module):
 
     def _can_fuse(self, values: torch.Tensor, dropout_rate: float) -> bool:
         is_eager_cpu = values.is_cpu and not torch.compiler.is_compiling()
-        return is_eager_cpu and self._activation is functional.relu and 1 / _LOTS < dropout_rate < 1
+        return is_eager_cpu and self._activation is functional.relu and 0 <= dropout_rate < 0.999
 
     def taken_apart(self, dropout_rate: float) -> network.Mlp:
         blocks = self.dense_0.weight.T.split(self._parts)

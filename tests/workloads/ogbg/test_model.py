@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.parametrize("rate", [0.001, 0.1, 0.5, 0.9])
+@pytest.mark.parametrize("rate", [0, 0.001, 0.1, 0.5, 0.9])
 def test_fused_dropout_has_the_rate_and_the_gradients_of_the_plain_layers(rate):
     import torch
 
@@ -18,7 +18,7 @@ def test_fused_dropout_has_the_rate_and_the_gradients_of_the_plain_layers(rate):
 
     active = plain > 1e-4
     error = 5 * (rate * (1 - rate) / active.sum()).sqrt()
-    assert abs((fused[active] == 0).float().mean() - rate) < error
+    assert abs((fused[active] == 0).float().mean() - rate) <= error
     plain, towards = plain * (fused > 0), torch.randn_like(fused)
     leaves = (values, *norm.parameters())
     got, wanted = ((y, *torch.autograd.grad(y, leaves, towards)) for y in (fused, plain))
