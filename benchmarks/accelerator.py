@@ -3,7 +3,7 @@
     python -m benchmarks.accelerator [--device=mps --frameworks=pytorch] [--workloads=wmt,ogbg]
 
 1. The workloads give the reference outputs on the device, and early batches arrive unharmed.
-2. NAdamW takes each mini to its target there.
+2. Each mini reaches its target there, with the best baseline of its calibration.
 3. Each full-size step is timed against the device's limits.
 
 A part that fails does not stop the others. The exit status is 1 if any did. docs/gpu.md says what
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from algorithmic_efficiency import terminal
 from benchmarks import workload_speed
-from tests.harness import Records, run_arguments
+from tests.harness import Records, calibrated_baseline, run_arguments
 from tests.support import ROOT
 
 
@@ -33,7 +33,8 @@ def passes_tests(workloads: list[str], frameworks: list[str]) -> bool:
 
 def reaches_target(mini: str, framework: str, device: str) -> tuple[str, ...]:
     with tempfile.TemporaryDirectory() as folder:
-        arguments = run_arguments(Path(folder), workload=mini, framework=framework, device=device)
+        settings = calibrated_baseline(Path(folder), mini)
+        arguments = run_arguments(Path(folder), framework=framework, device=device, **settings)
         done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
         if done.returncode:
             print(done.stderr, file=sys.stderr)

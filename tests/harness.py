@@ -181,6 +181,15 @@ def run(folder, *flags, status=0, env=None, **settings):
     return python(*run_arguments(folder, *flags, **settings), status=status, env=env)
 
 
+def calibrated_baseline(folder, mini):
+    """Settings for `run`: the best algorithm and point that the mini's calibration found."""
+    goals = json.loads((ROOT / "algorithmic_efficiency" / "mini_targets.json").read_text())
+    (algorithm, facts), *_ = goals["workloads"][mini]["calibration"]["finalists"].items()
+    (folder / "point.json").write_text(json.dumps([facts["hyperparameters"]]))
+    tuning = {"tuning_ruleset": "external", "tuning_search_space": folder / "point.json"}
+    return {"workload": mini, "submission_path": algorithm, **tuning}
+
+
 def timed_goal(budget_s, eval_period_s, target=2):
     """Code for `before` that gives mnist_mini a short budget in seconds, in every version."""
     return f"""

@@ -145,6 +145,6 @@ def test_evaluations_come_after_step_one_and_then_by_the_period(tmp_path):
 def test_a_mini_counts_a_step_for_every_batch_drawn(tmp_path, draws, evaluated_at):
     step = f"for _ in range({draws}): next(batch)"
     path = write_submission(tmp_path, step, extra="data_selection = lambda _, queue, *rest: queue")
-    run(tmp_path, submission_path=path, workload_options="step_hint=80")
+    run(tmp_path, submission_path=path, workload_options="step_hint=80", eval_period_steps=50)
     assert Records(tmp_path).column("counted_steps") == evaluated_at
     assert Records(tmp_path).summary["end_reason"] == "budget"

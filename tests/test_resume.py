@@ -126,8 +126,8 @@ def signalling(*arguments, original={0}, calls=[]):
     ("number", "where", "call", "stopped_at"),
     [
         (signal.SIGTERM, "InputQueue.__next__", 77, 77),
-        (signal.SIGINT, "Evaluator._evaluate", 5, 50),
-        (signal.SIGUSR1, "Evaluator._evaluate", 11, 150),
+        (signal.SIGINT, "Evaluator._evaluate", 5, 25),
+        (signal.SIGUSR1, "Evaluator._evaluate", 20, 150),
     ],
 )
 def test_a_signal_saves_and_stops(tmp_path, unbroken, number, where, call, stopped_at):
@@ -176,7 +176,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken, d
     content[len(content) // 2] ^= 1
     path.write_bytes(content if damage == "flipped bit" else content[:-20])
     done = run(tmp_path, "--resume_last_run", max_global_steps=150)
-    assert "checkpoint_150 is damaged" in done.stderr and "after step 100." in done.stderr
+    assert "checkpoint_150 is damaged" in done.stderr and "after step 125." in done.stderr
     assert_same_trial(records, unbroken)
     assert records.column("global_step", "replaced_1_eval_measurements.csv") == [150]
 

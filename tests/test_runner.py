@@ -67,7 +67,7 @@ def test_a_diverged_trial_is_reported_and_the_next_one_scores(tmp_path, framewor
     )
     summaries = [Records(tmp_path, trial).summary for trial in (1, 2, 3)]
     assert [summary["status"] for summary in summaries] == ["diverged", "reached", "missed"]
-    assert summaries[0]["global_step"] == 50
+    assert summaries[0]["global_step"] == 25
     *before, hit = Records(tmp_path, 2).rows()
     assert max(row["validation/accuracy"] for row in before) <= 0.8 < hit["validation/accuracy"]
     time_s, steps = f"{hit['score']:.2f} s", int(hit["global_step"])
@@ -165,7 +165,7 @@ def test_the_logs_have_the_official_layout(tmp_path, framework):
     assert rows[-1].keys() == {"global_step", "score", "preemption_count"}
 
     events = EventAccumulator(str(records.folder)).Reload().Scalars("validation/loss")
-    assert [event.step for event in events] == [1, 50, 60]
+    assert [event.step for event in events] == [1, 25, 50, 60]
     assert [event.value for event in events] == pytest.approx(records.column("validation/loss"))
     assert "step 50, loss " in done.stderr and "\r" not in done.stderr
 

@@ -2,14 +2,16 @@
 
 import pytest
 
-from tests.harness import FRAMEWORKS, Records, minis_and_frameworks, run
+from tests.harness import FRAMEWORKS, Records, calibrated_baseline, minis_and_frameworks, run
 from tests.support import algoeff, external
 
 slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize("framework", ["pytorch", pytest.param("jax", marks=slow)])
-@pytest.mark.parametrize("algorithm", ["schedule_free", pytest.param("shampoo", marks=slow)])
+@pytest.mark.parametrize(
+    "algorithm", ["schedule_free", *(pytest.param(a, marks=slow) for a in ("shampoo", "nadamw"))]
+)
 def test_ogbg_mini(tmp_path, algorithm, framework):
     run(tmp_path, submission_path=algorithm, workload="ogbg_mini", framework=framework)
     assert Records(tmp_path).summary["status"] == "reached"
@@ -17,8 +19,8 @@ def test_ogbg_mini(tmp_path, algorithm, framework):
 
 
 @pytest.mark.parametrize(("name", "framework"), minis_and_frameworks())
-def test_nadamw_takes_every_mini_to_its_target(tmp_path, name, framework):
-    run(tmp_path, workload=name, framework=framework)
+def test_the_baseline_that_set_a_minis_target_reaches_it(tmp_path, name, framework):
+    run(tmp_path, framework=framework, **calibrated_baseline(tmp_path, name))
     assert Records(tmp_path).summary["status"] == "reached"
     assert Records(tmp_path).json("meta_data_0.json")["official"]
 

@@ -29,11 +29,12 @@ def update_params(**arguments):
 
 # Spaces and shell syntax have to reach the runner as they are.
 NAME = "a $name; with *"
+GOAL = {"validation_target": 0.87, "eval_period_steps": 50, "workload_options": "step_hint=2000"}
 
 
 def submit(slurm, folder, framework, *flags, options=(), **settings):
     arguments = harness.run_arguments(
-        folder, *flags, framework=None, experiment_name=NAME, device="cpu", **settings
+        folder, *flags, framework=None, experiment_name=NAME, device="cpu", **GOAL | settings
     )
     script = ROOT / "slurm" / f"{framework}.sbatch"
     return slurm.submit("--ntasks-per-node=1", *options, script, *arguments[1:], cwd=folder)
