@@ -142,7 +142,7 @@ def test_the_logs_have_the_official_layout(tmp_path, framework):
     assert records.folder == tmp_path / "test" / f"mnist_mini_{framework}" / "trial_1"
     assert {path.name for path in records.folder.glob("[!e]*")} == {
         *("hparams.json", "flags_0.json", "meta_data_0.json", "measurements.csv", "summary.json"),
-        *("checkpoint_1", "checkpoint_50", "checkpoint_60"),
+        *("checkpoint_1", "checkpoint_25", "checkpoint_50", "checkpoint_60"),
     }
     published = registry.algorithms()["nadamw"] / "tuning_search_space.json"
     assert records.json("hparams.json") == json.loads(published.read_text())[0]
@@ -194,7 +194,7 @@ def test_a_terminal_gets_a_bar(tmp_path):
         assert process.wait(timeout=120) == 0
     shown = os.read(reader, 1 << 16).decode()
     os.close(reader), os.close(terminal)
-    assert re.search(r"\r +2%\|.*\| step 60, loss \S+, accuracy \S+ / \S+, 2940 steps left", shown)
+    assert re.search(r"\r +4%\|.*\| step 60, loss \S+, accuracy \S+ / \S+, 1440 steps left", shown)
     assert "trial 1: step" not in shown
 
 
@@ -246,7 +246,7 @@ def test_official_flags_through_a_flagfile(tmp_path):
     records = Records(tmp_path, name=experiment.name)
     assert [path.name for path in records.folder.glob("checkpoint_*")] == ["checkpoint_51"]
     profile = (records.folder / "profile_0.txt").read_text()
-    assert re.search(r"update_params +51 ", profile) and re.search(r"evaluation +3 ", profile)
+    assert re.search(r"update_params +51 ", profile) and re.search(r"evaluation +4 ", profile)
     assert records.json("meta_data_0.json")["official"]
 
 
@@ -275,10 +275,12 @@ def test_torch_compile_compiles_and_gives_the_same_losses(tmp_path):
     from torch._dynamo.utils import counters
     atexit.register(lambda: print("graphs", counters["stats"]["unique_graphs"]))
     """
-    done = run(tmp_path, "--torch_compile", before=before, max_global_steps=20)
+    # Within a long warm-up, before mnist's training turns chaotic.
+    settings = {"max_global_steps": 20, "workload_options": "step_hint=2000"}
+    done = run(tmp_path, "--torch_compile", before=before, **settings)
     # One for training and one for evaluation.
     assert "graphs 2" in done.stdout
-    run(tmp_path, experiment_name="eager", max_global_steps=20)
+    run(tmp_path, experiment_name="eager", **settings)
     eager = Records(tmp_path, name="eager").column("validation/loss")
     assert Records(tmp_path).column("validation/loss") == pytest.approx(eager, rel=1e-4)
 

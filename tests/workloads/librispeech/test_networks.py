@@ -87,7 +87,7 @@ def test_loss_of_masked_filler_and_unalignable_rows(on_device):
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_submissions_get_float32_values_and_paddings(framework):
     prepared = case.stand_in(np.array([[-32768, 7, 9]]), [2])
-    workload = case.make(BASES[0], framework, prepared)
+    workload = make_workload(BASES[0], framework, prepared)
     batch = workload.place(workload.pipeline.assemble("train", np.arange(1), 2))
     batch = workload.backend.to_host(batch)
     for name, width, values in (("inputs", 320_000, [-32768, 7]), ("targets", 256, [3, 4, 5, 2])):

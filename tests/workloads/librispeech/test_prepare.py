@@ -19,7 +19,7 @@ from algorithmic_efficiency.workloads._librispeech import corpus
 from tests import harness
 from tests.data import sources
 from tests.support import algoeff, external
-from tests.workloads.librispeech import case, files
+from tests.workloads.librispeech import files
 
 NAME = "librispeech_conformer"
 FLAG = "librispeech_tokenizer_vocab_path"
@@ -292,7 +292,7 @@ def test_a_bad_array_in_the_official_folder_is_named(official, kind, array, mess
 
 def test_padding_that_is_too_short_is_refused_with_the_remedy(clean):
     with pytest.raises(InputError, match=r"--workload_options=audio_samples=15\d{3}"):
-        case.make(NAME, "pytorch", clean[1], audio_samples=15_000)
+        harness.make_workload(NAME, "pytorch", clean[1], audio_samples=15_000)
 
 
 def test_real_recordings(tmp_path):

@@ -98,7 +98,7 @@ def test_schedule_free_gathers_statistics_on_every_third_step(framework):
 @pytest.mark.parametrize("base", BASES)
 def test_the_full_size_model_takes_a_step_and_is_evaluated(base, framework):
     audio = np.random.RandomState(0).randint(-3000, 3000, (1, 320_000))
-    workload = case.make(base, framework, case.stand_in(audio, [250_000]))
+    workload = make_workload(base, framework, case.stand_in(audio, [250_000]))
     run = Run(workload, "schedule_free" if framework == "pytorch" else "nadamw", framework, rows=1)
     run.step()
     results = Evaluator(workload, batch_size=1, splits=["test"])(run.params, run.state)
