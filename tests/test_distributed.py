@@ -154,7 +154,9 @@ def test_ranks_share_the_clock_and_the_results_and_read_only_their_own_data(tmp_
     fast, slowed = (json.loads((tmp_path / f"seen{rank}").read_text()) for rank in (0, 1))
     assert fast["step"] == slowed["step"] and fast["results"] == slowed["results"]
     assert len(fast["results"]) >= 2
-    assert len({*fast["examples"], *slowed["examples"]}) == 64 * (fast["step"] + 1)
+    # Those that come after these were made ahead.
+    drawn = 32 * (fast["step"] + 1)
+    assert len({*fast["examples"][:drawn], *slowed["examples"][:drawn]}) == 2 * drawn
     records = Records(tmp_path)
     # The slower rank's time is the trial's.
     assert all(row["score"] >= 0.05 * row["global_step"] for row in records.rows())

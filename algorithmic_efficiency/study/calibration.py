@@ -116,11 +116,12 @@ class Calibration:
         for may_shorten in (True, False):
             stage, curves = self._stage(name, goal, f"seeds_{budget}", budget, finalists)
             reruns = [curve for of_entry in curves.values() for curve in of_entry]
-            if (level := choose_level(curves.values(), budget)) is None:
+            if (found := choose_level(curves.values(), budget)) is None:
                 raise InputError(
                     f"The baselines do not reliably improve on an untrained model of {name} within "
                     f"{budget} steps. Raise --steps or --num_tuning_trials, or check the data."
                 )
+            level = found
             typical = statistics.median(curve.steps_to(level) for curve in reruns)
             if typical >= _TOO_EARLY * budget or shorter_budget(typical) >= budget:
                 break

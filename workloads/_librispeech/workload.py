@@ -27,4 +27,4 @@ class SpeechWorkload(BaseWorkload):
     def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
         """Takes the logits, or the pair that `model_fn` returns."""
         logits = logits_batch[0] if isinstance(logits_batch, tuple | list) else logits_batch
-        return super().output_activation_fn(logits, framework)  # type: ignore[safe-super]
+        return super().output_activation_fn(logits, framework)  # type: ignore[misc]

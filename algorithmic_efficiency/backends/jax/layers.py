@@ -21,6 +21,7 @@ def dropout(module: nn.Module, values: jax.Array, rate: float | jax.Array) -> ja
     if jax.default_backend() == "cpu" and jax.device_count() == 1:
         # There the default generator is a loop over whole arrays, and takes eight times as long.
         # JAX 0.10 cannot divide this one among several devices.
-        key = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), 2), impl="philox4x32")
+        words = jnp.resize(jax.random.key_data(key), (2,))
+        key = jax.random.wrap_key_data(words, impl="philox4x32")
     kept = jax.random.bernoulli(key, 1 - rate, values.shape)
     return jnp.where(kept, values / (1 - rate), 0)
