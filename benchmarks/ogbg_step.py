@@ -113,14 +113,16 @@ def jax_step(workload: Any, batch: Any, plain: bool) -> tuple[Step, float, float
     return step, product_operations(traced.jaxpr.jaxpr), float(without_dropout)
 
 
-def measure(framework: str, form: str) -> None:
-    """In a process of its own, whose peak memory is then that of this form."""
+def measure(framework: str, *forms: str) -> None:
+    """Forms take turns, so that they meet the same disturbances. One alone shows its memory."""
     workload = make_workload("ogbg", framework, generated_molecules(BATCH_SIZE))
     pipeline = workload.pipeline
     count = pipeline.fit("train", np.arange(BATCH_SIZE), BATCH_SIZE)
     batch = workload.place(pipeline.assemble("train", np.arange(count), BATCH_SIZE))
-    step, flops, loss = globals()[f"{framework}_step"](workload, batch, form == "plain")
-    print(json.dumps([timing.cpu_seconds(step, 2), flops / 1e9, loss]))
+    make = globals()[f"{framework}_step"]
+    steps, flops, losses = zip(*(make(workload, batch, f == "plain") for f in forms), strict=True)
+    turns = [[timing.cpu_seconds(step, 1) for step in steps] for _ in range(2 * len(forms) - 1)]
+    print(json.dumps([np.median(turns, axis=0).tolist(), [n / 1e9 for n in flops], losses]))
 
 
 def peak_of_a_run(folder: Path, framework: str) -> float:
@@ -153,10 +155,11 @@ def peak_of_a_run(folder: Path, framework: str) -> float:
 def main() -> None:
     rows = []
     for framework in FRAMEWORKS:
-        runs = [timing.python("-m", __spec__.name, framework, form) for form in ("plain", "ours")]
-        seconds, gigaflops, losses = zip(
-            *(json.loads(r.output.splitlines()[-1]) for r in runs), strict=True
+        *runs, both = (
+            timing.python("-m", __spec__.name, framework, *forms)
+            for forms in (["plain"], ["ours"], ["plain", "ours"])
         )
+        seconds, gigaflops, losses = json.loads(both.output.splitlines()[-1])
         np.testing.assert_allclose(*losses, rtol=1e-4)
         for name, (plain, ours) in (
             ("CPU seconds", seconds),
