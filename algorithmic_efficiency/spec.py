@@ -107,6 +107,12 @@ class Workload(abc.ABC):
     num_test_examples: int
     # None on every rank but the one that reports.
     metrics_logger: MetricsLogger | None = None
+    # What the submission last gave to `record_hyperparameters`.
+    recorded_hyperparameters: dict[str, Any] | None = None
+
+    def record_hyperparameters(self, values: Mapping[str, Any]) -> None:
+        """Records the hyperparameters that the submission really uses, for the trial's summary."""
+        self.recorded_hyperparameters = dict(values)
 
     @property
     @abc.abstractmethod
