@@ -15,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 from benchmarks import workload_speed
 from tests.harness import Records, calibrated_baseline, run_arguments
 from tests.support import ROOT

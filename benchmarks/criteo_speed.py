@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency import terminal
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.workloads.criteo1tb import DlrmConfig, generated, lines
 from benchmarks.timing import cpu_seconds
 from tests.data import sources

@@ -17,7 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency import registry, terminal
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.scoring import benchmark, folders, leaderboard, times
 from algorithmic_efficiency.scoring.findings import Findings
 from algorithmic_efficiency.scoring.options import Options

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.workloads.fastmri import kspace
 from benchmarks.criteo_speed import cpu_seconds
 from tests.data import sources

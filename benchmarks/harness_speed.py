@@ -14,9 +14,9 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from algorithmic_efficiency import terminal
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
-from algorithmic_efficiency.records.trial_log import TrialLog
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.results.trial_log import TrialLog
 from benchmarks import timing
 from tests.harness import (
     FRAMEWORKS,
@@ -34,7 +34,7 @@ IMPORT_AND_OPTIMIZER = {
 NO_BATCH = "def data_selection(*_): pass"
 CPU_CLOCK = """
 import time, types
-from algorithmic_efficiency import clock
+from algorithmic_efficiency.training import clock
 clock.time = types.SimpleNamespace(perf_counter=time.process_time)
 """
 EMPTY_STEPS, MINI_STEPS, ROWS = 200_000, 600, 2000

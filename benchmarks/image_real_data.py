@@ -10,7 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from algorithmic_efficiency import registry, terminal
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.loading import registry
 from benchmarks.timing import algoeff
 
 # Steps, and the options that narrow the model.

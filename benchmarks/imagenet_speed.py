@@ -23,9 +23,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from algorithmic_efficiency import terminal
 from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.workloads._imagenet import MEAN, SIDE, STDDEV, labels
 from tests.data import sources
 from tests.harness import make_pipeline

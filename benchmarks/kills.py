@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 from tests.harness import FRAMEWORKS, Ranks, Records, run_arguments, run_ranks, saved_weights
 
 ALGORITHMS = ("nadamw", "schedule_free", "shampoo")

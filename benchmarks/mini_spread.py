@@ -13,7 +13,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 
 
 def input_share(folder: Path, submission: str, workload: str) -> float:

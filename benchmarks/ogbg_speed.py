@@ -11,8 +11,9 @@ import jraph
 import numpy as np
 from sklearn.metrics import average_precision_score
 
-from algorithmic_efficiency import metrics, terminal
+from algorithmic_efficiency import metrics
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from algorithmic_efficiency.io import terminal
 from benchmarks.generated import BATCH_SIZE, EVAL_GRAPHS, GRAPHS, TASKS, generated_molecules
 from benchmarks.timing import cpu_seconds
 from tests.harness import make_pipeline

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency import terminal
 from algorithmic_efficiency.data import locate, writer
+from algorithmic_efficiency.io import terminal
 from benchmarks import timing
 from benchmarks.generated import BATCH_SIZE, EVAL_GRAPHS, GRAPHS, TASKS, generated_molecules
 from benchmarks.workload_speed import product_operations

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.workloads.wmt import beam_search, network
 from benchmarks.generated import generated_pairs
 from tests.harness import key, make_workload

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.submissions.shampoo import blocks
 from algorithmic_efficiency.submissions.shampoo.pytorch_optimizer import Shampoo
 from algorithmic_efficiency.submissions.shampoo.settings import SELF_TUNING, ShampooSettings

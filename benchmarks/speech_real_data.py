@@ -16,7 +16,8 @@ from pathlib import Path
 
 import soundfile
 
-from algorithmic_efficiency import registry, terminal
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.loading import registry
 from benchmarks.timing import algoeff
 
 UTTERANCES, BAR, MAX_STEPS = 8, 0.2, 1000

@@ -16,8 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency import registry, rules, terminal
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.data.store import Prepared
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.loading import registry
 from benchmarks.timing import algoeff
 
 PREPARE_FLAGS = {"wmt": ["--vocab_size=2000"], "finewebedu_lm": []}

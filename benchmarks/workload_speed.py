@@ -25,8 +25,11 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency import nesting, registry, rules, spec, terminal
+from algorithmic_efficiency import rules, spec
+from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.submissions._shared.batches import get_batch_size
 from benchmarks import generated, timing
 from tests.harness import FRAMEWORKS, BareTraining, key, make_pipeline, make_workload

@@ -3,7 +3,7 @@
 import math
 import re
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 
 from . import wording
 from .leaderboard import Leaderboard

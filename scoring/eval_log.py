@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.tables import DELIMITERS
+from algorithmic_efficiency.io.tables import DELIMITERS
 
 from . import cells, files
 

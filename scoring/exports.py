@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import wording
 from .bootstrap import CONFIDENCE

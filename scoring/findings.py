@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Iterator
 
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 
 class Level(enum.Enum):

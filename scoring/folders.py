@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from algorithmic_efficiency import rules
+from algorithmic_efficiency.config import FRAMEWORKS
 from algorithmic_efficiency.errors import InputError, unknown_name
-from algorithmic_efficiency.registry import FRAMEWORKS
 
 from . import eval_log
 from .findings import Findings, Kind

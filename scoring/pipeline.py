@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import (
     benchmark,

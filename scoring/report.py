@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from algorithmic_efficiency import __version__
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import figures, profiles, wording
 from .findings import Level

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from .bootstrap import CONFIDENCE
 from .leaderboard import Leaderboard, Standing

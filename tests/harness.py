@@ -8,8 +8,6 @@ import os
 import random
 import re
 import socket
-import subprocess
-import sys
 import tempfile
 import textwrap
 import time
@@ -19,9 +17,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry, rules, submission
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.data import locate
-from algorithmic_efficiency.topology import Topology
+from algorithmic_efficiency.distributed.topology import Topology
+from algorithmic_efficiency.loading import registry, submission
+from tests import processes
 from tests.support import DEVICE, ROOT, python
 
 FRAMEWORKS = list(registry.FRAMEWORKS)
@@ -177,13 +177,15 @@ def run_arguments(folder, *flags, before="", **settings):
     return [script, *given, *flags]
 
 
-def run(folder, *flags, status=0, env=None, **settings):
-    return python(*run_arguments(folder, *flags, **settings), status=status, env=env)
+def run(folder, *flags, status=0, env=None, fresh=False, **settings):
+    return python(*run_arguments(folder, *flags, **settings), status=status, env=env, fresh=fresh)
 
 
 def calibrated_baseline(folder, mini):
     """Settings for `run`: the best algorithm and point that the mini's calibration found."""
-    goals = json.loads((ROOT / "algorithmic_efficiency" / "mini_targets.json").read_text())
+    goals = json.loads(
+        (ROOT / "algorithmic_efficiency" / "rules" / "mini_targets.json").read_text()
+    )
     (algorithm, facts), *_ = goals["workloads"][mini]["calibration"]["finalists"].items()
     (folder / "point.json").write_text(json.dumps([facts["hyperparameters"]]))
     tuning = {"tuning_ruleset": "external", "tuning_search_space": folder / "point.json"}
@@ -254,16 +256,15 @@ class Ranks:
     """Processes with torchrun's variables, each a node of its own, and no launcher to end them."""
 
     def __init__(self, commands, env=None):
-        shared = {**os.environ, **(env or {})}
+        shared = dict(env or {})
         if len(commands) > 1:
             shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
             shared |= {"WORLD_SIZE": str(len(commands)), "LOCAL_RANK": "0"}
         self._files = [tempfile.TemporaryFile("w+") for _ in commands]  # noqa: SIM115
         self.processes = [
-            subprocess.Popen(
-                [sys.executable, *map(str, command)],
+            processes.start(
+                command,
                 env=shared | ({"RANK": str(rank)} if len(commands) > 1 else {}),
-                stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
             )

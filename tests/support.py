@@ -2,12 +2,14 @@
 
 import os
 import subprocess
-import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+from tests import processes
+from tests.processes import ROOT
+
 GOLDEN = ROOT / "tests" / "golden"
 # Of the workloads that a test makes in its own process. benchmarks/accelerator.py sets it.
 DEVICE = os.environ.get("ALGOEFF_TEST_DEVICE", "cpu")
@@ -21,17 +23,20 @@ def external(relative):
     return path
 
 
-def python(*arguments, status=0, env=None, cwd=ROOT, timeout=300):
-    """Runs Python and checks its exit status. `.output` is stdout and stderr together."""
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+def python(*arguments, status=0, env=None, timeout=300, **options):
+    """Runs Python and checks its exit status. `.output` is stdout and stderr together.
+
+    `options` are those of `processes.start`: `cwd`, `framework` and `fresh`.
+    """
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        process = processes.start(arguments, env=env or {}, stdout=stdout, stderr=stderr, **options)
+        try:
+            returncode = process.wait(timeout)
+        except BaseException:
+            process.kill()
+            raise
+        stdout.seek(0), stderr.seek(0)
+        done = subprocess.CompletedProcess(arguments, returncode, stdout.read(), stderr.read())
     done.output = done.stdout + done.stderr
     assert done.returncode == status, done.output
     if status == 2:

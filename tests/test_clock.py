@@ -12,9 +12,11 @@ from tests.harness import FRAMEWORKS, Records, run, timed_goal, write_submission
 
 SLOW_HARNESS = """
 import atexit, time
-from algorithmic_efficiency import evaluation, loop, registry
+from algorithmic_efficiency.backends import evaluation
+from algorithmic_efficiency.training import loop
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.checkpoint.store import Checkpoints
-from algorithmic_efficiency.records.trial_log import TrialLog
+from algorithmic_efficiency.results.trial_log import TrialLog
 
 def delay(owner, name, seconds, when=lambda *arguments: True):
     original = getattr(owner, name)

@@ -2,13 +2,13 @@
 
 import pytest
 
-from algorithmic_efficiency import registry
+from algorithmic_efficiency.loading import registry
 from tests.harness import MINIS, Records, run
 
 # After the first step and evaluation, no shape is new.
 STRICT = """
 import atexit, torch, torch._inductor.config
-from algorithmic_efficiency.loop import Loop
+from algorithmic_efficiency.training.loop import Loop
 from torch._dynamo.utils import counters
 
 torch._inductor.config.fallback_random = True

@@ -6,8 +6,8 @@ import itertools
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from algorithmic_efficiency.loading import registry
 from tests.harness import FRAMEWORKS, MINIS, BareTraining, make_workload
 from tests.support import python
 

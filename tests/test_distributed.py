@@ -31,7 +31,7 @@ cuts = streams._training_cuts
 streams._training_cuts = lambda pipeline, seed, position, size, _: cuts(
     pipeline, seed, position, size // {0}, streams.Sharding({0}, range({0}))
 )
-from algorithmic_efficiency import registry
+from algorithmic_efficiency.loading import registry
 Pipeline = registry.workload_module(registry.workload("ogbg"), "data").Pipeline
 assemble = Pipeline.assemble
 Pipeline.assemble = lambda self, split, indices, size: assemble(
@@ -42,7 +42,7 @@ Pipeline.assemble = lambda self, split, indices, size: assemble(
 # mnist's inputs reach 827, and its training is chaotic: on one device, merely reversing each batch
 # changes the loss in its third digit within 12 steps. Smaller inputs make runs comparable.
 SMALL_PIXELS = """
-from algorithmic_efficiency import registry
+from algorithmic_efficiency.loading import registry
 data = registry.workload_module(registry.workload("mnist"), "data")
 data.MEAN, data.STDDEV = 255 * data.MEAN, 255 * data.STDDEV
 """

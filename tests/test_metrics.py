@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from algorithmic_efficiency import metrics
-from algorithmic_efficiency.evaluation import Evaluator
+from algorithmic_efficiency.backends.evaluation import Evaluator
 from tests.harness import (
     FRAMEWORKS,
     compiles_little,

@@ -5,7 +5,7 @@ import importlib
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry
+from algorithmic_efficiency.loading import registry
 from tests.harness import FRAMEWORKS, compiles_little, key, make_workload, minis_and_frameworks
 from tests.workloads.reference import TRAIN
 

@@ -26,7 +26,7 @@ KILL = """
 import os, zipfile
 from algorithmic_efficiency.data.streams import InputQueue
 from algorithmic_efficiency.checkpoint.store import Checkpoints
-from algorithmic_efficiency.records.summary import Summary
+from algorithmic_efficiency.results.summary import Summary
 
 def doomed(*arguments, original={0}, calls=[]):
     calls.append(None)
@@ -111,7 +111,7 @@ def unbroken(tmp_path_factory):
 SIGNAL = """
 import os
 from algorithmic_efficiency.data.streams import InputQueue
-from algorithmic_efficiency.evaluation import Evaluator
+from algorithmic_efficiency.backends.evaluation import Evaluator
 
 def signalling(*arguments, original={0}, calls=[]):
     calls.append(None)

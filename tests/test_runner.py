@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from algorithmic_efficiency import registry
+from algorithmic_efficiency.loading import registry
 from tests.harness import FRAMEWORKS, Records, run, run_arguments, write_submission
 from tests.support import algoeff, python
 

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import nesting
+from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.data import streams
 from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.streams import InputQueue, Sharding

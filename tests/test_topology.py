@@ -1,7 +1,7 @@
 import pytest
 
+from algorithmic_efficiency.distributed.topology import Topology, detect
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.topology import Topology, detect
 
 TORCHRUN = {
     "RANK": "5",

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from algorithmic_efficiency import halton, tuning
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.rules import halton, search_space
 
 OFFICIAL_POINTS = [
     (0.2739744372653363, 0.28612427728381884),
@@ -19,7 +19,7 @@ RANGE = {"min": 1, "max": 3, "scaling": "linear"}
 def read(tmp_path, content, count=3, encoding="utf-8"):
     path = tmp_path / "space.json"
     path.write_text(content if isinstance(content, str) else json.dumps(content), encoding)
-    return tuning.read_points(path, count)
+    return search_space.read_points(path, count)
 
 
 def test_the_quasirandom_points_are_the_official_ones():
@@ -38,9 +38,9 @@ def test_ranges_and_choices(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_list_keeps_its_order_and_its_types(tmp_path, encoding):
     points = read(tmp_path, [{"a": 1, "b": "ADAM"}, {"b": False, "a": 1.0}], 5, encoding)
-    values = [tuple(tuning.as_hyperparameters(point)) for point in points]
+    values = [tuple(search_space.as_hyperparameters(point)) for point in points]
     assert repr(values) == "[(1, 'ADAM'), (1.0, False)]"
-    assert not hasattr(tuning.as_hyperparameters(points[0]), "label_smoothing")
+    assert not hasattr(search_space.as_hyperparameters(points[0]), "label_smoothing")
 
 
 @pytest.mark.parametrize(

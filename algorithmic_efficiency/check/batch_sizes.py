@@ -6,7 +6,7 @@ from typing import Any
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.check.results import Result, found, listed, passed
-from algorithmic_efficiency.submission import Submission
+from algorithmic_efficiency.loading.submission import Submission
 
 # The official runs have 8 GPUs under v0.5 and v0.6, and 4 under 2026.
 _DEVICES = {"v0.5": 8, "v0.6": 8, "2026": 4}

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from algorithmic_efficiency import registry, rules
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.check import resuming, verdicts
 from algorithmic_efficiency.check.launch import DEVICES, Job, Launch
 from algorithmic_efficiency.check.results import Result
@@ -11,6 +11,7 @@ from algorithmic_efficiency.check.subject import Subject
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 # The run goes through the whole schedule, and under self-tuning beyond it, as a long one does.

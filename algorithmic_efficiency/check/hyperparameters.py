@@ -14,7 +14,7 @@ from typing import Any
 
 from algorithmic_efficiency.check.launch import Launch
 from algorithmic_efficiency.check.results import Result, found, listed, not_checked, passed
-from algorithmic_efficiency.tuning import Point
+from algorithmic_efficiency.rules.search_space import Point
 
 _READ_BY_HARNESS = ("dropout_rate", "aux_dropout_rate")
 _ARGUMENT = "hyperparameters"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algorithmic_efficiency.config import RunConfig
-from algorithmic_efficiency.topology import Topology, local_ranks
+from algorithmic_efficiency.distributed.topology import Topology, local_ranks
 
 DEVICES = 2
 Note = dict[str, Any]

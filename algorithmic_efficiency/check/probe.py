@@ -21,12 +21,14 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency import registry, runner, spec, submission
+from algorithmic_efficiency import spec
 from algorithmic_efficiency.check import batch_sizes, conduct, hyperparameters
 from algorithmic_efficiency.check.launch import Job
 from algorithmic_efficiency.check.verdicts import TOO_MANY_COMPILATIONS
 from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.errors import DivergedError, InputError
+from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.training import runner
 
 # The least that the harness is given for its own work. Longer than a call's, so that a rank that
 # hangs is named before one that waits for it.

@@ -9,7 +9,7 @@ import numpy as np
 from algorithmic_efficiency.check.launch import Launch
 from algorithmic_efficiency.check.results import Result, found, listed, not_checked, passed
 from algorithmic_efficiency.check.verdicts import trial_folder
-from algorithmic_efficiency.records import summary
+from algorithmic_efficiency.results import summary
 
 # Of the way that the weights have moved since the checkpoint. A new process may compile to code
 # that rounds differently.

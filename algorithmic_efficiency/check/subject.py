@@ -4,9 +4,10 @@ import dataclasses
 import re
 from pathlib import Path
 
-from algorithmic_efficiency import registry, submission, tuning
 from algorithmic_efficiency.compat import sources
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.rules import search_space
 
 # Parts of an imported name that give the framework away.
 _SIGNS = {
@@ -22,7 +23,7 @@ class Subject:
     framework: str
     # Both are None under self-tuning. The point is the one that a run of one trial takes.
     space: Path | None
-    point: tuning.Point | None
+    point: search_space.Point | None
 
 
 def find(path: str, framework: str | None, ruleset: str | None, space: str | None) -> list[Subject]:
@@ -39,7 +40,7 @@ def find(path: str, framework: str | None, ruleset: str | None, space: str | Non
                 "Pass --tuning_search_space=FILE.json, or --tuning_ruleset=self."
             )
         chosen = None if ruleset == "self" else chosen
-        point = tuning.read_points(chosen, 1)[0] if chosen else None
+        point = search_space.read_points(chosen, 1)[0] if chosen else None
         subjects.append(Subject(file=file, framework=name, space=chosen, point=point))
     return subjects
 

@@ -10,7 +10,7 @@ import numpy as np
 from algorithmic_efficiency.check import hyperparameters
 from algorithmic_efficiency.check.launch import Launch
 from algorithmic_efficiency.check.results import Result, found, not_checked, passed
-from algorithmic_efficiency.tuning import Point
+from algorithmic_efficiency.rules.search_space import Point
 
 # Steps with a compilation. An algorithm's phases need fewer, and torch.compile gives up here.
 TOO_MANY_COMPILATIONS = 8

@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.backends.base import Backend
 from algorithmic_efficiency.checkpoint import containers, values
 
 _SCALARS = (type(None), bool, int, float, str)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency.backend import Backend, Parts
+from algorithmic_efficiency.backends.base import Backend, Parts
 
 Items = list[tuple[Any, Any]]
 

@@ -16,10 +16,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.backends.base import Backend
 from algorithmic_efficiency.checkpoint import codec, survey
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.records import files
+from algorithmic_efficiency.io import files, json_files
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -95,7 +95,7 @@ class Checkpoints:
         try:
             if problem is None:
                 manifest = {"format_version": FORMAT_VERSION, "files": names}
-                files.write_json(folder / _MANIFEST, manifest)
+                json_files.write(folder / _MANIFEST, manifest)
         except OSError as error:
             problem = str(error)
         with contextlib.suppress(OSError):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.backends.base import Backend
 from algorithmic_efficiency.checkpoint import codec, containers
 from algorithmic_efficiency.data.streams import InputQueue
 

@@ -14,10 +14,11 @@ from typing import Any
 
 from absl import flags
 
-from algorithmic_efficiency import registry, terminal
 from algorithmic_efficiency.cli import many_trials
+from algorithmic_efficiency.distributed.signals import Interrupted
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.interrupts import Interrupted
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.loading import registry
 
 # The algorithms with which AlgoPerf's own targets were set.
 _BASELINES = ["adamw", "nadamw", "nesterov", "heavy_ball"]

@@ -14,11 +14,12 @@ from pathlib import Path
 
 from absl import flags
 
-from algorithmic_efficiency import registry, rules
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.cli import run
 from algorithmic_efficiency.config import JAX_LAYOUTS, RunConfig
 from algorithmic_efficiency.errors import InputError, require_extra, unknown_name
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
+from algorithmic_efficiency.loading import registry
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -78,9 +78,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> int:
-    from algorithmic_efficiency import registry
     from algorithmic_efficiency.data import test_set
-    from algorithmic_efficiency.data.prepare import prepare
+    from algorithmic_efficiency.data.prepare.dataset import prepare
+    from algorithmic_efficiency.loading import registry
 
     if not values.workload:
         raise InputError(f"Give --workload, one of: {', '.join(registry.workloads())}.")

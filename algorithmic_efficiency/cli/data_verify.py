@@ -25,8 +25,8 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> int:
-    from algorithmic_efficiency import registry
     from algorithmic_efficiency.data import locate, store
+    from algorithmic_efficiency.loading import registry
 
     data_dir = Path(values.data_dir).expanduser()
     if values.workload:

@@ -5,7 +5,9 @@ import dataclasses
 
 from absl import flags
 
-from algorithmic_efficiency import registry, rules, terminal
+from algorithmic_efficiency import rules
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.loading import registry
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -5,7 +5,6 @@ is its help. It imports what is heavy inside `main`, so that --help stays quick.
 """
 
 import importlib
-import logging
 import os
 import re
 import sys
@@ -15,7 +14,9 @@ from types import ModuleType
 from absl import flags
 
 from algorithmic_efficiency import __version__
+from algorithmic_efficiency.cli import flags as config_flags
 from algorithmic_efficiency.errors import InputError, unknown_name
+from algorithmic_efficiency.io import terminal
 
 # Command -> its module in this package, and its line in the overview.
 COMMANDS = {
@@ -33,9 +34,9 @@ _HELP_FLAGS = frozenset({"-h", "-help", "--help", "--helpshort", "--helpfull"})
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    _log_to_stderr()
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with terminal.reporting():
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -68,6 +69,13 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _run(command: str, module: ModuleType, arguments: list[str]) -> int:
+    if hasattr(module, "CONFIG"):
+        if _HELP_FLAGS.intersection(arguments):
+            print(config_flags.help_text(module.CONFIG))
+            return 0
+        return module.main(
+            module.CONFIG.from_keywords(config_flags.parse(module.CONFIG, arguments))
+        )
     values = flags.FlagValues()
     module.define_flags(values)
     if _HELP_FLAGS.intersection(arguments):
@@ -87,16 +95,3 @@ def _run(command: str, module: ModuleType, arguments: list[str]) -> int:
     if leftover:
         raise InputError(f"Unexpected argument {leftover[0]!r}: write --name=value. {see_help}")
     return module.main(values)
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + super().format(record)
-
-
-def _log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("algorithmic_efficiency").setLevel(logging.INFO)

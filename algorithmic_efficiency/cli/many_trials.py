@@ -10,7 +10,7 @@ from absl import flags
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.cli import run
-from algorithmic_efficiency.config import MAX_TRIALS, RunConfig
+from algorithmic_efficiency.config.run import MAX_TRIALS, RunConfig
 from algorithmic_efficiency.errors import InputError
 
 if TYPE_CHECKING:

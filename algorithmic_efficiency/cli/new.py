@@ -14,7 +14,7 @@ from absl import flags
 
 from algorithmic_efficiency.cli.new_templates import SEARCH_SPACE, SUBMISSIONS
 from algorithmic_efficiency.errors import InputError, unknown_name
-from algorithmic_efficiency.submission import SEARCH_SPACE_FILE
+from algorithmic_efficiency.loading.submission import SEARCH_SPACE_FILE
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -12,10 +12,17 @@ import math
 
 from absl import flags
 
-from algorithmic_efficiency import registry, rules
-from algorithmic_efficiency.config import DEVICES, EVAL_SPLITS, JAX_LAYOUTS, MAX_TRIALS, RunConfig
+from algorithmic_efficiency import rules
+from algorithmic_efficiency.config.run import (
+    DEVICES,
+    EVAL_SPLITS,
+    JAX_LAYOUTS,
+    MAX_TRIALS,
+    RunConfig,
+)
+from algorithmic_efficiency.distributed.signals import Interrupted
 from algorithmic_efficiency.errors import InputError, unknown_name
-from algorithmic_efficiency.interrupts import Interrupted
+from algorithmic_efficiency.loading import registry
 
 _REQUIRED = ("submission_path", "workload", "framework", "experiment_dir", "experiment_name")
 
@@ -93,7 +100,11 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def to_config(values: flags.FlagValues) -> RunConfig:
-    fields = {field.name: getattr(values, field.name) for field in dataclasses.fields(RunConfig)}
+    fields = {
+        field.name: getattr(values, field.name)
+        for field in dataclasses.fields(RunConfig)
+        if field.name in values
+    }
     if missing := [f"--{name}" for name in _REQUIRED if not fields[name]]:
         raise InputError(f"Missing {', '.join(missing)}. See `algoeff run --help`.")
     for split in fields["eval_splits"]:
@@ -123,7 +134,7 @@ def config_with(**given: object) -> RunConfig:
 
 def main(values: flags.FlagValues) -> int:
     config = to_config(values)
-    from algorithmic_efficiency import runner
+    from algorithmic_efficiency.training import runner
 
     try:
         runner.run(config)

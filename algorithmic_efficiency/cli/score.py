@@ -8,8 +8,9 @@ from pathlib import Path
 
 from absl import flags
 
-from algorithmic_efficiency import registry, rules
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 
 _log = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.cli import many_trials
+from algorithmic_efficiency.distributed.signals import Interrupted
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.interrupts import Interrupted
+from algorithmic_efficiency.loading import registry
 
 if TYPE_CHECKING:
     from algorithmic_efficiency.study.books import Standing

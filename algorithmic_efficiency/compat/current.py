@@ -2,7 +2,7 @@
 
 import os
 
-from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.backends.base import Backend
 
 # Both are None outside a run.
 framework: str | None = None

@@ -7,11 +7,11 @@ import logging
 import typing
 from collections.abc import Sequence
 
-from algorithmic_efficiency.backend import Backend
+from algorithmic_efficiency.backends.base import Backend
+from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.compat.sources import Source
 from algorithmic_efficiency.data.pipeline import Pipeline
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.workload import BaseWorkload
 
 _SIGNS_OF_JIT = (
     *("jax.sharding.", "jax.NamedSharding", "jax.jit(in_shardings=)"),

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import jax_utils
 
-from algorithmic_efficiency import nesting, spec
+from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.backends.jax import sharding
+from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.data.pipeline import Batch, Draw, Pipeline
-from algorithmic_efficiency.workload import BaseWorkload
 
 _log = logging.getLogger(__name__)
 

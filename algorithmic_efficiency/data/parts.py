@@ -36,8 +36,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from algorithmic_efficiency import __version__
-from algorithmic_efficiency.data import part_workers, spool
+from algorithmic_efficiency.data import spool
 from algorithmic_efficiency.data.prefetch import own_cores
+from algorithmic_efficiency.data.prepare.workers import Pool
 from algorithmic_efficiency.data.progress import Progress
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
@@ -104,7 +105,7 @@ def convert_parts(
     function = pickle.dumps(convert)
     with (
         Progress(label, total, unit) as progress,
-        contextlib.closing(part_workers.Pool(function, workers)) as pool,
+        contextlib.closing(Pool(function, workers)) as pool,
     ):
         conversion = _Conversion(output, function, pool, progress)
         return list(conversion.facts(parts, ahead=2 * workers if workers > 1 else 1))
@@ -119,9 +120,7 @@ class _Job:
 
 
 class _Conversion:
-    def __init__(
-        self, output: Writer, function: bytes, pool: part_workers.Pool, progress: Progress
-    ) -> None:
+    def __init__(self, output: Writer, function: bytes, pool: Pool, progress: Progress) -> None:
         self._output, self._pool, self._progress = output, pool, progress
         self._identity = hashlib.sha256(__version__.encode() + function)
         self._finished = _read_journal(output.journal)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency import rng
 from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.metrics import Metrics
+from algorithmic_efficiency.rules import seeds
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 # `inputs`, `targets` and `weights`. The last is boolean, and false on padding.
@@ -56,11 +56,11 @@ class Pipeline(abc.ABC):
 
     def order(self, seed: int, epoch: int, offset: int) -> Iterator[np.ndarray]:
         """An epoch of the train split, without its first `offset` examples, in pieces."""
-        yield rng.permutation(seed, epoch, self.size("train"))[offset:]
+        yield seeds.permutation(seed, epoch, self.size("train"))[offset:]
 
     def train_sample(self, seed: int, count: int) -> np.ndarray:
         """The examples of the train split that are evaluated."""
-        return np.sort(rng.permutation(seed, 0, self.size("train"))[:count])
+        return np.sort(seeds.permutation(seed, 0, self.size("train"))[:count])
 
     def capacity(self, shard_size: int) -> int:
         """The most examples that a training shard holds. More than its size if rows are packed."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from algorithmic_efficiency.data.writer import UNFINISHED, Writer
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 _CONTENTS = "contents.json"
 _BLOCK_BYTES = 8 << 20

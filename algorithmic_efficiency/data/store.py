@@ -17,7 +17,7 @@ import numpy as np
 
 from algorithmic_efficiency.data.progress import Progress
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -10,7 +10,8 @@ import shlex
 from pathlib import Path
 from types import ModuleType
 
-from algorithmic_efficiency.data import download, locate
+from algorithmic_efficiency.data import locate
+from algorithmic_efficiency.data.prepare import download
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.workload_spec import WorkloadSpec
@@ -64,7 +65,7 @@ def prepare_beside(
     overwrite: bool = False,
 ) -> Prepared | None:
     """Prepares the test set of `data`, which came from `source`. Only official data downloads."""
-    from algorithmic_efficiency.data.prepare import prepare
+    from algorithmic_efficiency.data.prepare.dataset import prepare
 
     test_spec = _test_spec(spec, preparer, data, given)
     if test_spec is None:

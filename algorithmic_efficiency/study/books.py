@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.distributed.signals import STOP_SIGNALS
 from algorithmic_efficiency.errors import InputError, list_changes
-from algorithmic_efficiency.interrupts import STOP_SIGNALS
-from algorithmic_efficiency.records import files, summary
-from algorithmic_efficiency.records.summary import Summary
+from algorithmic_efficiency.io import json_files
+from algorithmic_efficiency.results import summary
+from algorithmic_efficiency.results.summary import Summary
 from algorithmic_efficiency.study.design import BOOKS, Design
 
 FORMAT_VERSION = 1
@@ -205,4 +206,4 @@ def _read_json(path: Path) -> Any:
 
 def _write_json(path: Path, value: Facts | Sequence[Facts]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_json(path, value)
+    json_files.write(path, value)

@@ -19,10 +19,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algorithmic_efficiency import registry, rng, rules, tuning
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.records import files
+from algorithmic_efficiency.io import json_files
+from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.rules import search_space, seeds
 from algorithmic_efficiency.study import design, driver
 from algorithmic_efficiency.study.books import Books, Standing
 
@@ -162,7 +164,7 @@ class Calibration:
         goal: rules.Goal,
         title: str,
         budget: int,
-        points: Mapping[str, tuning.Point] | None,
+        points: Mapping[str, search_space.Point] | None,
     ) -> tuple[design.Design, dict[str, list[Curve]]]:
         """A study with no target: of the search spaces, or of `points` on each seed."""
         sign = 1 if goal.higher_is_better else -1
@@ -182,7 +184,7 @@ class Calibration:
             workload_targets=str(file),
             eval_splits=("validation",),
             # A point that was lucky on the tuning seed must not meet it again.
-            rng_seed=rng.derive_seed(self.template.rng_seed or 0, points is not None),
+            rng_seed=seeds.derive_seed(self.template.rng_seed or 0, points is not None),
         )
         stage = design.make(template, self.baselines, [self.workload], self.seeds if points else 1)
         if points:
@@ -219,7 +221,7 @@ def _curve(folder: Path, metric: str, sign: int) -> Curve:
 
 def _finalists(
     tuned: design.Design, curves: Mapping[str, Sequence[Curve]], budget: int
-) -> dict[str, tuning.Point]:
+) -> dict[str, search_space.Point]:
     best = []
     for entry in tuned.entries:
         values = [curve.by(_DEADLINE * budget) for curve in curves[entry.name]]
@@ -249,6 +251,6 @@ def add_to_file(path: Path, name: str, entry: Mapping[str, Any]) -> None:
     content["workloads"][name] = json.loads(json.dumps(entry))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_json(path, content)
+        json_files.write(path, content)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None

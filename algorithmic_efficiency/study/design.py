@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency import goal_file, registry, rng, rules, submission, tuning
-from algorithmic_efficiency.conditions import Conditions
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.errors import InputError, unknown_name
+from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.rules import search_space, seeds
+from algorithmic_efficiency.training import goal_file
+from algorithmic_efficiency.training.conditions import Conditions
 
 SUITES = ("mini", "qualification", "full")
 # Beside the submissions' folders.
@@ -32,7 +35,7 @@ class Entry:
     # What --submission_path gets.
     path: str
     # The points of each study. Empty under self-tuning.
-    deals: Sequence[Sequence[tuning.Point]] = ()
+    deals: Sequence[Sequence[search_space.Point]] = ()
     # Tells one search space from another, whatever the number of studies.
     space_hash: str | None = None
 
@@ -88,7 +91,9 @@ class Design:
             hparam_start_index=trial - 1,
             hparam_end_index=trial,
             # Not of the submission: rivals start from the same weights and see the same batches.
-            rng_seed=rng.derive_seed(self.template.rng_seed or 0, study, zlib.crc32(name.encode())),
+            rng_seed=seeds.derive_seed(
+                self.template.rng_seed or 0, study, zlib.crc32(name.encode())
+            ),
             resume_last_run=True,
         )
         key = f"{config.experiment_name}/{name}_{config.framework}/trial_{trial}"
@@ -203,5 +208,5 @@ def _entry(text: str, template: RunConfig, studies: int, studies_in_a_block: int
             "--tuning_ruleset=self."
         )
     trials = template.num_tuning_trials
-    deals = tuning.deal(space, trials, studies, studies_in_a_block, template.rng_seed or 0)
+    deals = search_space.deal(space, trials, studies, studies_in_a_block, template.rng_seed or 0)
     return Entry(name, path, deals, f"{zlib.crc32(repr(deals[0]).encode()):08x}")

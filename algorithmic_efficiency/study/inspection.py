@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency import goal_file, registry, runner, submission
 from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.topology import Topology
+from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.training import goal_file, runner
 
 
 def _inspect(config: RunConfig, workloads: list[str], ranks: int) -> str:

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 
-from algorithmic_efficiency.interrupts import Interrupted, StopRequest
+from algorithmic_efficiency.distributed.signals import Interrupted, StopRequest
 from algorithmic_efficiency.study.books import Books
 from algorithmic_efficiency.study.design import Job
 from algorithmic_efficiency.study.processes import Processes

@@ -10,14 +10,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency import registry, runner
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.data.recipe import External
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.study import books, processes
 from algorithmic_efficiency.study.design import Design, Entry
 from algorithmic_efficiency.study.slots import Slot
+from algorithmic_efficiency.training import runner
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 _log = logging.getLogger(__name__)

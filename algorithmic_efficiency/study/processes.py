@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.distributed.topology import local_ranks
 from algorithmic_efficiency.study.slots import Core, Slot
-from algorithmic_efficiency.topology import local_ranks
 
 # Ranks end by themselves when one fails, unless they had not yet met.
 _STRAGGLER_S = 60

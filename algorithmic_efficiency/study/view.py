@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 
-from algorithmic_efficiency import terminal
+from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.study.books import Books, Standing
 from algorithmic_efficiency.study.design import Design, Job
 

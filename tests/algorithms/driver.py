@@ -7,9 +7,9 @@ import json
 
 import numpy as np
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.checkpoint.store import Checkpoints
-from algorithmic_efficiency.submission import PACKAGE
+from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.loading.submission import PACKAGE
 from tests import harness
 from tests.support import GOLDEN
 

@@ -6,8 +6,10 @@ import inspect
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry, rules, tuning
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.rules import search_space
 from algorithmic_efficiency.submissions._shared.schedules import warmup_cosine
 from tests.algorithms.driver import (
     ALGORITHMS,
@@ -39,8 +41,10 @@ SIGNATURES = {
 }
 
 
-def search_space(algorithm):
-    return tuning.read_points(registry.algorithms()[algorithm] / "tuning_search_space.json", 5)
+def points_of(algorithm):
+    return search_space.read_points(
+        registry.algorithms()[algorithm] / "tuning_search_space.json", 5
+    )
 
 
 @every_algorithm
@@ -78,7 +82,7 @@ def test_batch_sizes(algorithm, sizes, framework):
 
 @every_algorithm
 def test_each_point_of_the_search_space_trains(algorithm):
-    points = search_space(algorithm)
+    points = points_of(algorithm)
     assert len(points) == 5
     for point in points:
         moved = linear_run(algorithm, "pytorch", INIT, point).follow(GRADS)["vector"][-1]
@@ -89,7 +93,7 @@ def test_each_point_of_the_search_space_trains(algorithm):
 @pytest.mark.parametrize(("algorithm", "number"), [("nadamw", 5), ("shampoo", 1)])
 def test_self_tuning_is_a_published_point(algorithm, number):
     settings = self_tuning(algorithm)
-    assert dataclasses.replace(settings, **search_space(algorithm)[number - 1]) == settings
+    assert dataclasses.replace(settings, **points_of(algorithm)[number - 1]) == settings
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import types
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import submission
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import submission
 from tests.algorithms.driver import (
     FRAMEWORKS,
     Run,

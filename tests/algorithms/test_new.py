@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
-from algorithmic_efficiency import rules, submission, tuning
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.cli.main import main
+from algorithmic_efficiency.loading import submission
+from algorithmic_efficiency.rules import search_space
 from tests.algorithms import driver
 from tests.support import algoeff
 
@@ -46,7 +48,7 @@ def test_it_is_the_bundled_adamw_with_only_official_imports(framework, tmp_path)
     module, bundled = submission.load(path), driver.submission("adamw", framework)
     for name in rules.version("2026").scored:
         assert module.get_batch_size(name) == bundled.get_batch_size(name)
-    (point,) = tuning.read_points(tmp_path / "tuning_search_space.json", 1)
+    (point,) = search_space.read_points(tmp_path / "tuning_search_space.json", 1)
     point |= {"learning_rate": 0.05, "warmup_factor": 0.3}
     # The batch is split over the devices, and needs an axis for that.
     init, _ = driver.random_problem({"in": (3, 4), "out": (4,)}, 0)

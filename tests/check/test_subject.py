@@ -2,9 +2,9 @@
 
 import pytest
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.check import subject
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 from tests.support import ROOT, algoeff, python
 
 

@@ -9,7 +9,7 @@ from tests.support import python
 
 LOAD = """
 import logging, pathlib, sys
-from algorithmic_efficiency import submission
+from algorithmic_efficiency.loading import submission
 logging.basicConfig(level=logging.INFO)
 loaded = submission.load(pathlib.Path(sys.argv[1]))
 print(loaded.jax_layout, loaded.source_hash, *{"jax", "torch"} & set(sys.modules))

@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import halton, nesting, param_utils, random_utils, rules, tuning
+from algorithmic_efficiency import halton, param_utils, random_utils, rules
+from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.data import streams
+from algorithmic_efficiency.rules import search_space
 from algorithmic_efficiency.spec import ParameterType
 from tests.harness import MINIS, key, make_pipeline, make_workload, molecules
 from tests.support import GOLDEN, python
@@ -26,7 +28,9 @@ def test_generate_search_gives_the_points_of_a_run(tmp_path):
     space = {name: {"min": 0, "max": 1, "scaling": "linear"} for name in "ab"}
     (tmp_path / "space.json").write_text(json.dumps(space))
     points = halton.generate_search(space, 3)
-    assert [point._asdict() for point in points] == tuning.read_points(tmp_path / "space.json", 3)
+    assert [point._asdict() for point in points] == search_space.read_points(
+        tmp_path / "space.json", 3
+    )
     assert points[0] == pytest.approx((0.2739744372653363, 0.28612427728381884))
     assert halton.generate_search([{"a": 1}, {"a": "x"}], 5) == [(1,), ("x",)]
 

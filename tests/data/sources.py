@@ -9,9 +9,9 @@ import zipfile
 
 import numpy as np
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.data import locate
-from algorithmic_efficiency.data import prepare as preparation
+from algorithmic_efficiency.data.prepare import dataset as preparation
+from algorithmic_efficiency.loading import registry
 
 OGB_SPLITS = {"train": "train", "validation": "valid", "test": "test"}
 

@@ -8,7 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from algorithmic_efficiency.data import archives
+from algorithmic_efficiency.data.prepare import archives
 from algorithmic_efficiency.errors import InputError
 
 CONTENT = np.random.RandomState(0).randint(48, 58, 100_000, np.uint8).tobytes()

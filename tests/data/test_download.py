@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from algorithmic_efficiency import registry
-from algorithmic_efficiency.data import download
+from algorithmic_efficiency.data.prepare import download
 from algorithmic_efficiency.data.recipe import Download
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 from tests.data import sources
 from tests.support import algoeff
 

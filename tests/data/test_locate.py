@@ -11,10 +11,10 @@ import sys
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.data import locate, progress
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 from tests.data import sources
 from tests.support import ROOT, algoeff, python
 

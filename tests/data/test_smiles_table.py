@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algorithmic_efficiency import tables
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import tables
 from tests.data import sources
 from tests.support import algoeff, external
 

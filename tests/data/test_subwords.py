@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from algorithmic_efficiency.data import subwords
+from algorithmic_efficiency.data.prepare import subwords
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.data.writer import writing
 from algorithmic_efficiency.errors import InputError

@@ -157,7 +157,7 @@ def test_a_batch_script_without_srun_is_one_process(slurm, tmp_path):
 def test_ranks_spread_unevenly(slurm):
     code = """
 import dataclasses, json, os
-from algorithmic_efficiency import topology
+from algorithmic_efficiency.distributed import topology
 print(json.dumps(dataclasses.astuple(topology.detect(os.environ))))
 """
     output = slurm.run("srun", "--nodes=2", "--ntasks=3", "python", "-c", code)

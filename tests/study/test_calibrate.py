@@ -52,9 +52,9 @@ def test_a_timed_trial_stops_once_its_time_passes_the_best(tmp_path):
         "num_tuning_trials": 2,
         "before": timed_goal(budget_s=30, eval_period_s=20)
         + """
-from algorithmic_efficiency.trial import Trial
+from algorithmic_efficiency.training.trial import Trial
 Trial._hit = lambda self: {"score": 0.5, "counted_steps": 1} if self._summary.trial == 1 else None
-from algorithmic_efficiency.workload import BaseWorkload
+from algorithmic_efficiency.backends.workload import BaseWorkload
 answers = iter([True, False])
 BaseWorkload.has_reached_validation_target = lambda *_: next(answers)
 """,

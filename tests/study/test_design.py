@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algorithmic_efficiency import registry, rules, tuning
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.cli import run
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.rules import search_space
 from algorithmic_efficiency.study import design, slots
 from tests.study.support import study
 
@@ -25,20 +27,20 @@ def make(submissions=("nesterov",), workloads=("mnist_mini",), studies=None, **f
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(count=st.integers(1, 6), block=st.integers(1, 5), seed=st.integers(-9, 9))
 def test_studies_share_out_the_official_points_and_more_studies_change_none(count, block, seed):
-    deals = tuning.deal(RANGES, count, 2 * block, block, seed)
-    official = tuning.read_points(RANGES, 2 * count * block)
+    deals = search_space.deal(RANGES, count, 2 * block, block, seed)
+    official = search_space.read_points(RANGES, 2 * count * block)
     for studies in (block, 2 * block):
         dealt = [official.index(point) for points in deals[:studies] for point in points]
         assert sorted(dealt) == list(range(count * studies))
-    assert tuning.deal(RANGES, count, 1, block, seed) == deals[:1]
+    assert search_space.deal(RANGES, count, 1, block, seed) == deals[:1]
 
 
 def test_the_deal_is_random_and_a_list_goes_whole_to_every_study(tmp_path):
-    assert tuning.deal(RANGES, 5, 3, 3, seed=0) != tuning.deal(RANGES, 5, 3, 3, seed=1)
+    assert search_space.deal(RANGES, 5, 3, 3, seed=0) != search_space.deal(RANGES, 5, 3, 3, seed=1)
     points = [{"rate": number} for number in range(5)]
     (tmp_path / "list.json").write_text(json.dumps(points))
-    assert tuning.deal(tmp_path / "list.json", 5, 3, 3, 0) == [points] * 3
-    samples = tuning.deal(tmp_path / "list.json", 3, 4, 3, 0)
+    assert search_space.deal(tmp_path / "list.json", 5, 3, 3, 0) == [points] * 3
+    samples = search_space.deal(tmp_path / "list.json", 3, 4, 3, 0)
     assert all(len({point["rate"] for point in sample}) == 3 for sample in samples)
     assert len(set(map(str, samples))) > 1
 

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.slow
 
 
 def step_and_evaluate(name, framework):
+    from algorithmic_efficiency.backends.evaluation import Evaluator
     from algorithmic_efficiency.data.streams import InputQueue
-    from algorithmic_efficiency.evaluation import Evaluator
     from tests.harness import key, make_workload
     from tests.workloads.finewebedu_lm.case import token_stream
     from tests.workloads.reference import TRAIN

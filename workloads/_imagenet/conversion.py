@@ -11,7 +11,7 @@ from algorithmic_efficiency.data.parts import Part, convert_parts
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import CLASSES, labels, records, sources, tfrecords
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from algorithmic_efficiency.data import tfds
+from algorithmic_efficiency.data.prepare import tfds
 from algorithmic_efficiency.data.recipe import Bundled, Download, External, Options, Source
 from algorithmic_efficiency.data.writer import Writer
 

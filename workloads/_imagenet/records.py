@@ -16,7 +16,7 @@ from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import decoding
 

@@ -13,10 +13,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
-from algorithmic_efficiency.data.archives import read_errors
 from algorithmic_efficiency.data.parts import Part
+from algorithmic_efficiency.data.prepare.archives import read_errors
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from .decoding import MAX_FILE_BYTES
 from .records import Image

@@ -6,9 +6,9 @@ A protobuf library gives a field's value, but reading in place needs its positio
 from collections.abc import Iterator
 from pathlib import Path
 
-from algorithmic_efficiency.data import tfds, tfds_worker
+from algorithmic_efficiency.data.prepare import tfds, tfds_worker
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import CLASSES
 from .records import Image

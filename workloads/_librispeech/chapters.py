@@ -14,9 +14,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from algorithmic_efficiency.data.archives import File
+from algorithmic_efficiency.data.prepare.archives import File
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 _AUDIO, _TRANSCRIPTS = ".flac", ".trans.txt"
 # The corpus's largest files have less than 1 MiB, and its largest chapters less than 100.

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from algorithmic_efficiency.data import pipeline
+from algorithmic_efficiency.data.prepare.subwords import Detokenizer
 from algorithmic_efficiency.data.store import SPLITS, Prepared
-from algorithmic_efficiency.data.subwords import Detokenizer
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.metrics import Metrics
 from algorithmic_efficiency.metrics.word_errors import Transcription

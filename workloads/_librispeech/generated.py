@@ -6,7 +6,7 @@ last one without a pause. Speakers differ in pitch, loudness, noise and pace.
 
 import numpy as np
 
-from algorithmic_efficiency.data.subwords import Tokenizer
+from algorithmic_efficiency.data.prepare.subwords import Tokenizer
 from algorithmic_efficiency.data.writer import Writer
 
 from . import MINI_SAMPLES, SAMPLE_RATE_HZ, raw_files

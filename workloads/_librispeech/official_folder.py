@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency.data.archives import File
 from algorithmic_efficiency.data.parts import Part, convert_parts
+from algorithmic_efficiency.data.prepare.archives import File
+from algorithmic_efficiency.data.prepare.subwords import EOS, MAX_MODEL_BYTES, Tokenizer
 from algorithmic_efficiency.data.recipe import Options, Source
 from algorithmic_efficiency.data.spool import PartOutput
-from algorithmic_efficiency.data.subwords import EOS, MAX_MODEL_BYTES, Tokenizer
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import BLANK, MAX_SAMPLES, corpus
 from .chapters import decoded_text

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from algorithmic_efficiency.data import subwords
-from algorithmic_efficiency.data.archives import File
+from algorithmic_efficiency.data.prepare import subwords
+from algorithmic_efficiency.data.prepare.archives import File
 from algorithmic_efficiency.data.recipe import Bundled, Download, External, Options, Source
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.errors import InputError

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from algorithmic_efficiency.data.parts import Part, convert_parts
+from algorithmic_efficiency.data.prepare.subwords import UNKNOWN, Tokenizer
 from algorithmic_efficiency.data.recipe import Options, Source
 from algorithmic_efficiency.data.spool import PartOutput
-from algorithmic_efficiency.data.subwords import UNKNOWN, Tokenizer
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError, require_extra
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import MAX_CHARACTERS, MAX_SAMPLES, SAMPLE_RATE_HZ, chapters, corpus
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.workload import BaseWorkload
+from algorithmic_efficiency.backends.workload import BaseWorkload
 
 
 class Noise(NamedTuple):

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from algorithmic_efficiency.data.archives import File
+from algorithmic_efficiency.data.prepare.archives import File
 from algorithmic_efficiency.errors import InputError
 
 MAX_FILE_BYTES = 1 << 40

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency.data import tfds
+from algorithmic_efficiency.data.prepare import tfds
 from algorithmic_efficiency.data.recipe import Download, External, Options, Source
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError

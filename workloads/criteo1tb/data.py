@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency import rng
 from algorithmic_efficiency.data import pipeline
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.metrics.clicks import ClickLoss
+from algorithmic_efficiency.rules import seeds
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 from . import CATEGORIES, COUNTS
@@ -63,7 +63,7 @@ class Pipeline(pipeline.Pipeline):
         return self._pass(seed, 0, min(count, self.size("train")))
 
     def _pass(self, seed: int, epoch: int, length: int) -> _Pass:
-        order = rng.permutation(seed, epoch, len(self._pieces) - 1)
+        order = seeds.permutation(seed, epoch, len(self._pieces) - 1)
         positions = np.concatenate([[0], np.diff(self._pieces)[order].cumsum()])
         return _Pass(self._pieces[order], positions, length)
 

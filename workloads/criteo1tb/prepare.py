@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency.data import archives
+from algorithmic_efficiency.data.prepare import archives
 from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.store import SPLITS

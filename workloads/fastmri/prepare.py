@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from algorithmic_efficiency.data import archives
+from algorithmic_efficiency.data.prepare import archives
 from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.data.writer import Writer

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency.data import tfds, tfds_worker
 from algorithmic_efficiency.data.parts import Part, convert_parts
+from algorithmic_efficiency.data.prepare import tfds, tfds_worker
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError, require_extra
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import splitting
 from .splitting import Documents

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency.data.archives import File
 from algorithmic_efficiency.data.parts import Part, convert_parts
+from algorithmic_efficiency.data.prepare.archives import File
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError, require_extra
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from .._tokens import lines
 from . import splitting

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algorithmic_efficiency.data import archives, tfds
+from algorithmic_efficiency.data.prepare import archives, tfds
 from algorithmic_efficiency.data.recipe import Bundled, Download, External, Options, Source
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.data.writer import Writer

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency.data import archives, tfds
+from algorithmic_efficiency.data.prepare import archives, tfds
 from algorithmic_efficiency.data.progress import Progress
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from . import EDGE_FEATURES, NODE_FEATURES
 from .graph_arrays import Graphs

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from algorithmic_efficiency.data import tfds
+from algorithmic_efficiency.data.prepare import tfds
 from algorithmic_efficiency.data.recipe import Bundled, Download, External, Options, Source
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.data.writer import Writer

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency import tables
-from algorithmic_efficiency.data import archives
+from algorithmic_efficiency.data.prepare import archives
 from algorithmic_efficiency.data.progress import Progress
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.tables import Row
+from algorithmic_efficiency.io import tables
+from algorithmic_efficiency.io.tables import Row
 
 from . import graph_arrays, molecules, splitting, table_columns
 from .table_columns import Header, listed, quoted

@@ -8,10 +8,10 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from algorithmic_efficiency import tables
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.tables import Row
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io import tables
+from algorithmic_efficiency.io.tables import Row
+from algorithmic_efficiency.io.terminal import plain
 
 from . import molecules
 from .graph_arrays import MISSING

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from algorithmic_efficiency.data.subwords import EOS
+from algorithmic_efficiency.data.prepare.subwords import EOS
 
 BEAMS = 4
 # Each hypothesis ends in at most one way, so this many leave `BEAMS` that go on.

@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from algorithmic_efficiency.data import subwords
 from algorithmic_efficiency.data.parts import Part, convert_parts
+from algorithmic_efficiency.data.prepare import subwords
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from algorithmic_efficiency.data import pipeline, subwords
+from algorithmic_efficiency.data import pipeline
+from algorithmic_efficiency.data.prepare import subwords
 from algorithmic_efficiency.data.store import SPLITS, Prepared
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.metrics import Metrics, text

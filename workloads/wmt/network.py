@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.workload import BaseWorkload
+from algorithmic_efficiency.backends.workload import BaseWorkload
 
 # The keys of a batch that the model reads. The last four come only with packed rows.
 _KEYS = (

@@ -6,10 +6,10 @@ import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from algorithmic_efficiency.data import tfds
+from algorithmic_efficiency.data.prepare import tfds
+from algorithmic_efficiency.data.prepare.subwords import Tokenizer
 from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
 from algorithmic_efficiency.data.store import SPLITS
-from algorithmic_efficiency.data.subwords import Tokenizer
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError, require_extra
 

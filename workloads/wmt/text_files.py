@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from algorithmic_efficiency.data.archives import unpack_tar
+from algorithmic_efficiency.data.prepare.archives import unpack_tar
 from algorithmic_efficiency.data.recipe import Download
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.terminal import plain
+from algorithmic_efficiency.io.terminal import plain
 
 from .._tokens import lines
 from .corpus import Pair, Pairs

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from algorithmic_efficiency.backend import Backend, Parts
+from algorithmic_efficiency.backends.base import Backend, Parts
 from algorithmic_efficiency.backends.jax import sharding, state
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
+from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.topology import Topology
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from algorithmic_efficiency.backend import Parts
+from algorithmic_efficiency.backends.base import Parts
 from algorithmic_efficiency.backends.jax import sharding
 
 

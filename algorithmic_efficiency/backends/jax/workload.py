@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from algorithmic_efficiency import parameters, spec
+from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends import parameters
 from algorithmic_efficiency.backends.jax import sharding
+from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.data.pipeline import Batch
-from algorithmic_efficiency.workload import BaseWorkload
 
 
 class JaxWorkload(BaseWorkload):

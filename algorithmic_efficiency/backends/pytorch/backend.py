@@ -10,13 +10,13 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from algorithmic_efficiency import nesting
-from algorithmic_efficiency.backend import Backend, Parts
+from algorithmic_efficiency.backends import nesting
+from algorithmic_efficiency.backends.base import Backend, Parts
 from algorithmic_efficiency.backends.pytorch import mesh, state
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
+from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.topology import Topology
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from algorithmic_efficiency.backend import Parts
+from algorithmic_efficiency.backends.base import Parts
 
 
 def dump_tensor(tensor: torch.Tensor) -> tuple[np.ndarray, dict[str, Any]]:

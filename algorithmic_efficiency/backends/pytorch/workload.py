@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from algorithmic_efficiency import parameters, spec
+from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends import parameters
 from algorithmic_efficiency.backends.pytorch import mesh
 from algorithmic_efficiency.backends.pytorch.backend import PyTorchBackend
+from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.data.pipeline import Batch
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.workload import BaseWorkload
 
 _log = logging.getLogger(__name__)
 

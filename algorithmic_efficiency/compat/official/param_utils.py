@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from algorithmic_efficiency import parameters, spec
+from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends import parameters
 
 
 def jax_param_shapes(params: spec.ParameterContainer) -> spec.ParameterShapeTree:

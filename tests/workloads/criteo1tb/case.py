@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 
-from algorithmic_efficiency import registry
+from algorithmic_efficiency.loading import registry
 from tests.harness import key
 from tests.workloads import reference
 

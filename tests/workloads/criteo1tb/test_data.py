@@ -7,10 +7,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from algorithmic_efficiency.data import archives
+from algorithmic_efficiency.backends.evaluation import Evaluator
+from algorithmic_efficiency.data.prepare import archives
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.evaluation import Evaluator
 from algorithmic_efficiency.workloads.criteo1tb import generated, lines, prepare
 from tests.data import sources
 from tests.harness import make_pipeline

@@ -14,8 +14,8 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
+from algorithmic_efficiency.backends.evaluation import Evaluator
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.evaluation import Evaluator
 from algorithmic_efficiency.workloads.finewebedu_lm import data as sequences
 from algorithmic_efficiency.workloads.finewebedu_lm import raw_text, splitting
 from tests.data.sources import open_data, prepare

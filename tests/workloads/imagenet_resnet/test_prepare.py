@@ -11,10 +11,10 @@ import threading
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.data import test_set
 from algorithmic_efficiency.data.recipe import Download
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.workloads._imagenet import conversion, decoding, prepare, records
 from algorithmic_efficiency.workloads._imagenet import sources as image_sources
 from tests.data import sources

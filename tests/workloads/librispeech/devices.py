@@ -8,7 +8,8 @@ import sys
 
 import numpy as np
 
-from algorithmic_efficiency import nesting, topology
+from algorithmic_efficiency.backends import nesting
+from algorithmic_efficiency.distributed import topology
 from tests.workloads.librispeech.case import assert_gradients_close
 from tests.workloads.reference import TRAIN
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.workloads._librispeech import SpeechConfig, features
 from tests.harness import FRAMEWORKS, key, make_workload
 from tests.support import GOLDEN

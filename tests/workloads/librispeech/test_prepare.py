@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from algorithmic_efficiency import registry
 from algorithmic_efficiency.data import locate
-from algorithmic_efficiency.data.subwords import Detokenizer, Tokenizer
+from algorithmic_efficiency.data.prepare.subwords import Detokenizer, Tokenizer
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.workloads._librispeech import corpus
 from tests import harness
 from tests.data import sources

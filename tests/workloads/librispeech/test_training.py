@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import registry, submission
-from algorithmic_efficiency.evaluation import Evaluator
+from algorithmic_efficiency.backends.evaluation import Evaluator
+from algorithmic_efficiency.loading import registry, submission
 from tests.harness import FRAMEWORKS, Ranks, key, make_workload
 from tests.support import python
 from tests.workloads.librispeech import case

@@ -8,7 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from algorithmic_efficiency.data import subwords
+from algorithmic_efficiency.data.prepare import subwords
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.workloads.wmt import corpus, text_files

@@ -1,0 +1,164 @@
+"""The seam between the harness and a framework. NumPy arrays and plain values cross it."""
+
+import abc
+import contextlib
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from algorithmic_efficiency.backends import nesting
+from algorithmic_efficiency.data.streams import Sharding
+from algorithmic_efficiency.distributed.topology import Topology
+from algorithmic_efficiency.errors import InputError
+
+T = TypeVar("T")
+
+
+class Parts(NamedTuple):
+    """An object taken apart for a checkpoint."""
+
+    items: list[tuple[Any, Any]]
+    # Takes such items and returns the object that holds them.
+    rebuild: Callable[[list[tuple[Any, Any]]], Any]
+    # Whether `rebuild` fills the very object that was taken apart.
+    in_place: bool = True
+
+
+class Backend(abc.ABC):
+    # The type of a random key's two numbers.
+    key_dtype: type
+    # "cpu", "cuda" or "mps".
+    device_type: str
+    # Over all processes.
+    device_count: int
+    sharding: Sharding
+    # The rank that writes the logs and shows progress.
+    reporting_rank = 0
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+
+    @property
+    def reports(self) -> bool:
+        return self.topology.rank == self.reporting_rank
+
+    def divide_into_stages(self, stages: int) -> None:
+        """Makes the ranks a pipeline of that many stages, with the data sharded within each."""
+        raise InputError(
+            f"The submission declares {stages} pipeline stages, which only PyTorch supports. "
+            "Remove get_pipeline_stages."
+        )
+
+    @abc.abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Library versions and devices, for the metadata."""
+
+    @abc.abstractmethod
+    def allow_tf32(self, allowed: bool) -> None:
+        """For matrix products and convolutions on CUDA. A submission may still choose otherwise."""
+
+    @abc.abstractmethod
+    def wait_for_device(self) -> None:
+        """Returns once all queued work has finished."""
+
+    @abc.abstractmethod
+    def forget_compilations(self) -> None:
+        """Every trial pays for its own compilation. Otherwise only the first would."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Leaves the process group after a run that ended on all ranks."""
+
+    def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def seed(self, seed: int) -> None:  # noqa: B027
+        """Seeds the framework's global generators, if it has any."""
+
+    def generator_state(self) -> Any:
+        return None
+
+    def set_generator_state(self, state: Any) -> None:  # noqa: B027
+        pass
+
+    # Arrays.
+
+    @abc.abstractmethod
+    def place(self, batch: Any) -> Any:
+        """Moves this process's shards of a batch to their devices."""
+
+    def place_ahead(self, place: Callable[[Any], Any], batch: Any) -> Callable[[], Any]:
+        """For the thread that made a batch. The step's thread calls the result to get it placed."""
+        return functools.partial(place, batch)
+
+    @abc.abstractmethod
+    def is_array(self, value: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def _to_numpy(self, array: Any) -> np.ndarray:
+        """This process's part of the array. Floats that NumPy lacks become float32."""
+
+    def to_host(self, outputs: Any) -> Any:
+        """Copies an array, or any nesting of lists, tuples and mappings of them, to NumPy."""
+
+        def convert(leaf: Any, path: str) -> np.ndarray:
+            if self.is_array(leaf):
+                return self._to_numpy(leaf)
+            if isinstance(leaf, np.ndarray | np.generic):
+                return np.asarray(leaf)
+            raise TypeError(
+                f"Cannot copy {path} to the host: its type is {type(leaf).__qualname__}. Expected "
+                "a tensor, or lists, tuples, named tuples and mappings of tensors."
+            )
+
+        return nesting.map_leaves(convert, outputs, "outputs")
+
+    @abc.abstractmethod
+    def all_finite(self, params: Any) -> bool: ...
+
+    # Checkpoints.
+
+    @abc.abstractmethod
+    def dump_array(self, array: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        """The exact bytes of this process's part, and what `load_array` needs, as JSON values."""
+
+    @abc.abstractmethod
+    def load_array(self, content: bytes, facts: dict[str, Any], template: Any) -> Any:
+        """`template` is an array that stood in the same place and may be overwritten, or None."""
+
+    @abc.abstractmethod
+    def memory_id(self, array: Any) -> int:
+        """Equal for arrays that can change each other."""
+
+    @abc.abstractmethod
+    def take_apart(self, value: Any) -> Parts | None:
+        """For the framework's own containers of state. None for anything else."""
+
+    # Ranks.
+
+    @abc.abstractmethod
+    def _gather(self, value: T) -> list[T]: ...
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order, on every rank. Waits for them all."""
+        return [value] if self.topology.world_size == 1 else self._gather(value)
+
+    @abc.abstractmethod
+    def vote(self, yes: bool) -> bool:
+        """Casts a vote without waiting for it, and says whether any rank's previous one was yes."""
+
+    def on_first_rank(self, function: Callable[[], T]) -> T:
+        """Calls `function` on rank 0. Every rank gets its result, or its InputError."""
+        outcome: Any = None
+        if self.topology.rank == 0:
+            try:
+                outcome = function()
+            except InputError as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, InputError):
+            raise outcome
+        return outcome

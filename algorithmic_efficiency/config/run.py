@@ -1,0 +1,213 @@
+"""The options of `algoeff run`, and those that it shares with the commands that start many runs."""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar
+
+from algorithmic_efficiency import rules
+from algorithmic_efficiency.config.fields import REQUIRED, Config, option
+from algorithmic_efficiency.errors import InputError, require_extra
+
+# Each framework's name, which is also that of its extra, and the modules that it needs.
+FRAMEWORKS = {"pytorch": ("torch",), "jax": ("jax", "flax", "optax")}
+EVAL_SPLITS = ("train", "validation", "test")
+DEVICES = ("auto", "cpu", "cuda", "mps")
+JAX_LAYOUTS = ("auto", "jit", "pmap")
+MAX_TRIALS = 10_000
+
+tuning_option = functools.partial(option, section="Tuning and seeds")
+rule_option = functools.partial(option, section="Changing the rules, which makes a run unofficial")
+saving_option = functools.partial(option, section="Checkpoints and logs")
+_data_option = functools.partial(option, section="Data")
+_device_option = functools.partial(option, section="Devices and speed")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingOptions(Config):
+    """The options of every command that trains."""
+
+    framework: str = option(REQUIRED, "The framework to train in.", choices=FRAMEWORKS)
+
+    data_dir: str = _data_option(
+        "~/data", "The folder with prepared data, or one that the official set-up has filled."
+    )
+    imagenet_v2_data_dir: str | None = _data_option(
+        None, "The folder with ImageNet-v2, which is the test split of the ImageNet workloads."
+    )
+    librispeech_tokenizer_vocab_path: str = _data_option(
+        "", "The tokenizer that goes with an official LibriSpeech folder."
+    )
+
+    batch_size: int | None = rule_option(
+        None, "The batch size over all devices, in place of the submission's.", minimum=1
+    )
+    workload_options: tuple[str, ...] = rule_option(
+        (),
+        "Changes the model or the step hint, as in width=128,step_hint=9000. "
+        "`algoeff list` shows each workload's options.",
+    )
+
+    device: str = _device_option(
+        "auto", "Where to train. auto takes a GPU if there is one.", choices=DEVICES
+    )
+    eval_batch_size: int | None = _device_option(
+        None, "The most examples to evaluate at once. No metric depends on it.", minimum=1
+    )
+    jax_layout: str = _device_option(
+        "auto",
+        "With pmap, a JAX submission's arrays have a leading device axis. "
+        "auto chooses pmap if the submission's source uses jax.pmap.",
+        choices=JAX_LAYOUTS,
+    )
+    torch_compile: bool | None = _device_option(
+        None, "Compile the model with torch.compile. By default, the workload decides."
+    )
+    set_pytorch_max_split_size: bool = _device_option(
+        False, "Keep PyTorch's CUDA allocator from splitting blocks larger than 256 MB."
+    )
+    pytorch_eval_num_workers: int = _device_option(
+        0, "Threads that make evaluation batches, in either framework.", minimum=0, maximum=256
+    )
+    input_workers: int | None = _device_option(
+        None,
+        "Threads on each rank that decode and augment training examples. No result depends on it. "
+        "By default, the rank's share of the cores with a GPU, and none on a CPU.",
+        minimum=0,
+        maximum=256,
+    )
+
+    save_checkpoints: bool = saving_option(
+        True, "Save a checkpoint after each evaluation, at the end, and when interrupted."
+    )
+
+    def check_installed(self) -> None:
+        """Raises InputError, with the install command, if a library that is needed is missing."""
+        require_extra(self.framework, f"--framework={self.framework}", *FRAMEWORKS[self.framework])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RaceOptions(TrainingOptions):
+    """The options of the commands that train to a target: `run` and `study`."""
+
+    tuning_ruleset: str = tuning_option(
+        "external",
+        "Under external tuning, each trial gets its hyperparameters from a search space. "
+        "Under self-tuning there is one trial, which gets none and has a larger budget.",
+        choices=rules.RULESETS,
+    )
+    benchmark_version: str | None = option(
+        None,
+        "Whose targets, budgets and rules apply. By default v0.6, or else the version that has "
+        "the workload.",
+        choices=rules.VERSIONS,
+    )
+    max_global_steps: int | None = option(
+        None, "End each trial after this many steps, with a last evaluation.", minimum=1
+    )
+
+    validation_target: float | None = rule_option(
+        None, "The value to reach, in place of the workload's target."
+    )
+    workload_targets: str | None = rule_option(
+        None, "A file of targets and budgets, such as `algoeff calibrate` writes."
+    )
+    eval_period_steps: int | None = rule_option(None, "Evaluate every this many steps.", minimum=1)
+    eval_splits: tuple[str, ...] = rule_option(
+        EVAL_SPLITS, "The splits to evaluate. validation must be among them.", choices=EVAL_SPLITS
+    )
+    stop_when_beaten: bool = rule_option(
+        False, "End a trial once another trial of its study has reached the target sooner."
+    )
+
+    use_wandb: bool = saving_option(False, "Log to Weights & Biases too.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "validation" not in self.eval_splits:
+            raise InputError(
+                "--eval_splits leaves out validation, which has the target. "
+                "Add it, or pass --skip_evals."
+            )
+        in_order = tuple(split for split in EVAL_SPLITS if split in self.eval_splits)
+        object.__setattr__(self, "eval_splits", in_order)
+
+    def check_installed(self) -> None:
+        super().check_installed()
+        if self.use_wandb:
+            require_extra("wandb", "--use_wandb", "wandb")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig(RaceOptions):
+    """Trains one submission on one workload, and reports each trial's time to the target.
+
+    For example:
+      algoeff run --submission_path=schedule_free --workload=ogbg_mini --framework=pytorch \\
+          --tuning_ruleset=self --experiment_dir=runs --experiment_name=schedule_free
+    """
+
+    command: ClassVar = "run"
+
+    submission_path: str = option(
+        REQUIRED, "The training algorithm: a .py file, a folder, or a bundled algorithm's name."
+    )
+    workload: str = option(
+        REQUIRED, "What to train: a name from `algoeff list`, or a workload folder of your own."
+    )
+    experiment_dir: str = option(REQUIRED, "The folder that holds all your experiments.")
+    experiment_name: str = option(REQUIRED, "This experiment's folder, inside --experiment_dir.")
+
+    tuning_search_space: str | list[Any] | dict[str, Any] | None = tuning_option(
+        None,
+        "A JSON file of hyperparameter points or ranges. "
+        "By default, the tuning_search_space.json in the submission's folder.",
+    )
+    num_tuning_trials: int = tuning_option(
+        1, "How many points of the search space to try.", minimum=1, maximum=MAX_TRIALS
+    )
+    hparam_start_index: int | None = tuning_option(
+        None, "Run only the trials from this one on, counted from 0.", minimum=0
+    )
+    hparam_end_index: int | None = tuning_option(
+        None, "Run only the trials before this one, counted from 0.", minimum=0
+    )
+    rng_seed: int | None = tuning_option(
+        None,
+        "Base seed. Each trial's own seed is derived from it and the trial's number. "
+        "By default, a random one is drawn and recorded.",
+    )
+    trial_seed: int | None = tuning_option(
+        None,
+        "Give every trial this seed in place of a derived one, so that all start from the same "
+        "weights and see the same batches.",
+    )
+    submission_hash: str | None = option(
+        None, "Refuse to run unless the submission still has this hash, which its logs record."
+    )
+
+    skip_evals: bool = rule_option(False, "Train without ever evaluating.")
+
+    save_intermediate_checkpoints: bool = saving_option(
+        True, "Keep every checkpoint. If off, earlier ones are deleted."
+    )
+    resume_last_run: bool = saving_option(
+        False, "Continue the experiment's trials from their newest checkpoints."
+    )
+    overwrite: bool = saving_option(
+        False, "Delete the experiment's existing trials on this workload first."
+    )
+    append_timestamp: bool = saving_option(False, "Add the date and time to --experiment_name.")
+    log_all_ranks: bool = saving_option(
+        False, "Give every rank a metrics logger, and a log file of its own."
+    )
+    profile: bool = saving_option(False, "Report the time spent in each submission function.")
+    capture_jax_trace: bool = saving_option(
+        False, "Save a JAX profiler trace in each trial's folder."
+    )
+
+    @property
+    def workload_folder(self) -> Any:
+        from pathlib import Path
+
+        experiment = Path(self.experiment_dir, self.experiment_name).expanduser()
+        return experiment / f"{self.workload}_{self.framework}"

@@ -1,0 +1,1 @@
+"""Turning downloads, archives and other libraries' folders into prepared data."""

@@ -1,0 +1,193 @@
+"""Downloads that carry on where they were cut, and that count only once their SHA-256 is right.
+
+Where none is published, a file counts once it has the length that the server announced.
+"""
+
+import hashlib
+import http.client
+import logging
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+
+from algorithmic_efficiency import __version__
+from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.recipe import Download
+from algorithmic_efficiency.data.writer import require_space
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io.terminal import plain
+
+_log = logging.getLogger(__name__)
+
+_TIMEOUT_SEC = 30
+# Before each further attempt that follows one which gained nothing.
+_PAUSES_SEC = (0.5, 2.0, 8.0)
+_BLOCK_BYTES = 1 << 20
+_TRY_LATER = frozenset({408, 429, 500, 502, 503, 504})
+
+
+class _Interrupted(Exception):
+    """A failure that another attempt may get past."""
+
+
+def is_url(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def on_mirror(mirror: str, item: Download) -> str:
+    """`mirror` is the URL of a folder that has the file under its public name, or of the file."""
+    try:
+        parts = urllib.parse.urlsplit(mirror)
+    except ValueError as error:
+        raise InputError(f"--source={plain(mirror)} is not a valid URL: {error}.") from None
+    if parts.path.endswith(f"/{item.name}"):
+        return mirror
+    return parts._replace(path=f"{parts.path.rstrip('/')}/{item.name}").geturl()
+
+
+def fetch(item: Download, url: str, folder: Path) -> None:
+    """Leaves the checked file in `folder`. The caller keeps other processes out of it."""
+    target, partial = folder / item.name, folder / f"{item.name}.part"
+    if (
+        target.is_file()
+        and item.size_bytes in (None, _size(target))
+        and (item.sha256 is None or _sha256(target) == item.sha256)
+    ):
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    _log.info("Downloading %s%s", url, f" ({item.size_bytes:,} bytes)" if item.size_bytes else "")
+    if item.sha256 is None:
+        _log.info("No checksum of %s is known, so only its length is checked.", item.name)
+    # Bytes that an earlier command left may be the wrong ones, so they earn a second try.
+    for _ in range(2 if _size(partial) else 1):
+        _complete(partial, url, item)
+        if (found := item.sha256 and _sha256(partial)) == item.sha256:
+            partial.replace(target)
+            _version_file(partial).unlink(missing_ok=True)
+            return
+        partial.unlink()
+    raise _wrong_file(url, f"its SHA-256 is {found}, not {item.sha256}")
+
+
+def _complete(partial: Path, url: str, item: Download) -> None:
+    pauses = iter(_PAUSES_SEC)
+    furthest = _size(partial)
+    while item.size_bytes is None or _size(partial) < item.size_bytes:
+        try:
+            _transfer(partial, url, item)
+            return
+        except _Interrupted as error:
+            if _size(partial) > furthest:
+                furthest, pauses = _size(partial), iter(_PAUSES_SEC)
+            elif (pause := next(pauses, None)) is not None:
+                time.sleep(pause)
+            else:
+                whole = f" of {item.size_bytes:,}" if item.size_bytes else ""
+                raise InputError(
+                    f"Cannot download {url}: {plain(error)}. {_size(partial):,}{whole} bytes are "
+                    "kept: run the command again to carry on, or get the data another way and "
+                    "name it with --source."
+                ) from None
+            _log.info("Interrupted at byte %s (%s). Resuming.", f"{_size(partial):,}", plain(error))
+
+
+def _transfer(partial: Path, url: str, item: Download) -> None:
+    # A file of unknown size may be complete already, and no server has a range beyond the end.
+    start = _size(partial) if item.size_bytes else max(_size(partial) - 1, 0)
+    with _request(url, start) as response:
+        # A server that knows no ranges sends the whole file.
+        start = start if response.status == 206 else 0
+        content_range = response.headers.get("Content-Range", "")
+        if response.status == 206 and not content_range.startswith(f"bytes {start}-"):
+            partial.unlink(missing_ok=True)
+            raise _Interrupted("the server sent another range than the one asked for")
+        size = item.size_bytes if response.length is None else start + response.length
+        if item.size_bytes not in (None, size):
+            raise _wrong_file(url, f"it has {size:,} bytes, not {item.size_bytes:,}")
+        if item.sha256 is None:
+            _check_without_checksum(partial, url, response, start, size)
+        require_space(partial.parent, (size or 0) - _size(partial))
+        with partial.open("ab") as file, Progress(item.name, size, "B", done=start) as progress:
+            file.truncate(start)
+            file.seek(start)
+            for block in _blocks(response):
+                file.write(block)
+                progress.advance(len(block))
+                if size is not None and file.tell() > size:
+                    break
+    if size is not None and _size(partial) > size:
+        partial.unlink()
+        raise _wrong_file(url, f"it has more than {size:,} bytes")
+    if size is not None and _size(partial) < size:
+        raise _Interrupted("the connection closed early")
+
+
+def _check_without_checksum(
+    partial: Path, url: str, response: http.client.HTTPResponse, start: int, size: int | None
+) -> None:
+    """Nothing else would notice a log-in page, or two versions of a file joined together."""
+    if response.headers.get_content_type() == "text/html":
+        raise _wrong_file(url, "it is a web page")
+    if size is None and not response.chunked:
+        _log.warning("%s comes without its length, so a cut would go unnoticed here.", url)
+    version = ascii([size, response.headers.get("ETag") or response.headers.get("Last-Modified")])
+    recorded = _version_file(partial)
+    if not start:
+        partial.unlink(missing_ok=True)
+        recorded.write_text(version)
+    elif not recorded.exists() or recorded.read_text() != version:
+        partial.unlink()
+        raise _Interrupted("the file has changed on the server")
+
+
+def _version_file(partial: Path) -> Path:
+    return partial.with_name(f"{partial.name}.version")
+
+
+def _request(url: str, start: int) -> http.client.HTTPResponse:
+    headers = {"User-Agent": f"algorithmic-efficiency/{__version__}"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
+    try:
+        request = urllib.request.Request(url, headers=headers)
+        return urllib.request.urlopen(request, timeout=_TIMEOUT_SEC)
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code in _TRY_LATER:
+            raise _Interrupted(f"HTTP status {error.code}") from None
+        raise InputError(
+            f"Cannot download {url}: HTTP status {error.code}. "
+            "Name a mirror, or a copy on disk, with --source."
+        ) from None
+    except (ValueError, http.client.InvalidURL) as error:
+        raise InputError(f"{plain(url)} is not a valid URL: {plain(error)}.") from None
+    except (OSError, http.client.HTTPException) as error:
+        raise _Interrupted(getattr(error, "reason", error)) from None
+
+
+def _blocks(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    try:
+        # read1 hands over what has arrived, where read would lose it if the connection broke.
+        while block := response.read1(_BLOCK_BYTES):
+            yield block
+    except (OSError, http.client.HTTPException) as error:
+        raise _Interrupted(error) from None
+
+
+def _wrong_file(url: str, fault: str) -> InputError:
+    return InputError(
+        f"{url} is not the published file: {fault}. Try again, or name a mirror with --source. "
+        "To use other data on purpose, download it yourself and give its path as --source."
+    )
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""Reading and writing files and terminal output, with no knowledge of the benchmark."""

@@ -1,0 +1,78 @@
+"""The one place where the bytes of a user's file become text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from algorithmic_efficiency.errors import InputError
+
+# In order of preference. UTF-16 and UTF-32 are recognised only by their byte-order mark.
+UNICODE = ("utf_32", "utf_16", "utf_8")
+# Excel saves CSV files in Windows-1252. Latin-1 stands for every other code page: digits and
+# ASCII letters are the same in all of them, so only accented names can come out wrong.
+UNICODE_OR_WINDOWS = (*UNICODE, "cp1252", "latin_1")
+
+
+class MissingFileError(InputError):
+    """The file does not exist."""
+
+
+def read_bytes(path: Path, limit_mib: int) -> bytes:
+    """Returns a file's content, and raises InputError if it is unreadable or over the limit."""
+    try:
+        with path.open("rb") as file:
+            content = file.read((limit_mib << 20) + 1)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise MissingFileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > limit_mib << 20:
+        raise InputError(f"{path} is over the limit of {limit_mib} MiB. Check the path.")
+    return content
+
+
+def decode(content: bytes, source: object, encodings: Sequence[str] = UNICODE_OR_WINDOWS) -> str:
+    """Returns `content` as text, without its byte-order mark.
+
+    Args:
+        content: The whole of a file.
+        source: What to call the file in an error message.
+        encodings: The encodings to accept. Pass `UNICODE` where every letter matters, as in a text
+            corpus, because any bytes at all are valid in a Windows code page.
+    """
+    return decode_with_encoding(content, source, encodings)[0]
+
+
+def decode_with_encoding(
+    content: bytes, source: object, encodings: Sequence[str] = UNICODE_OR_WINDOWS
+) -> tuple[str, str]:
+    """Returns the text and the name of its encoding. The arguments are those of `decode`."""
+    import charset_normalizer
+
+    # Tables of numbers look like noise to the library, so its noise threshold is off. Its ranking
+    # goes by that noise too, and can put a code page above valid UTF-8.
+    matches = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=list(encodings),
+        threshold=float("inf"),
+        preemptive_behaviour=False,
+        enable_fallback=False,
+    )
+    match = min(matches, key=lambda match: encodings.index(match.encoding), default=None)
+    if match is None or "\0" in str(match):
+        raise InputError(f"{source} is not UTF-8 text, or is damaged. Save it as UTF-8.")
+    return str(match), match.encoding
+
+
+def read_text(path: Path, limit_mib: int, encodings: Sequence[str] = UNICODE_OR_WINDOWS) -> str:
+    """Returns a file's text, and raises InputError if it is not a text file within the limit."""
+    return decode(read_bytes(path, limit_mib), path, encodings)
+
+
+def tail(path: Path, size: int = 4000) -> str:
+    """Returns the last `size` bytes of a process's output file, or "" if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - size))
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""Starting trials in other processes, on this machine or on Slurm."""

@@ -1,0 +1,1 @@
+"""Finding and importing workloads and submissions, bundled or the user's own."""

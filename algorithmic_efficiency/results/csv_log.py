@@ -1,0 +1,67 @@
+"""A CSV file that grows by appending, and whose columns are not known in advance."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from algorithmic_efficiency.io import files
+
+
+class CsvLog:
+    """The first row's names are sorted, and later ones are added on the right.
+
+    Only a row that brings a new name rewrites the file, to extend the header.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._columns: dict[str, None] = {}
+        self._file: io.TextIOWrapper | None = None
+        self.rows = 0
+
+    def rewind(self, rows: int, overflow: Path) -> None:
+        """Continues an existing file after its first `rows` rows. The rest go to `overflow`."""
+        if not self._path.exists():
+            return
+        header, *body = self._read() or [[]]
+        if body[rows:]:
+            _write(overflow, header, body[rows:])
+        self._columns, self.rows = dict.fromkeys(header), len(body[:rows])
+        _write(self._path, header, body[:rows])
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        if not row.keys() <= self._columns.keys():
+            self.close()
+            body = self._read()[1:] if self.rows else []
+            self._columns.update(dict.fromkeys(sorted(row)))
+            _write(self._path, list(self._columns), body)
+        if self._file is None:
+            self._file = self._path.open("a", encoding="utf-8", newline="")
+            self._writer = csv.writer(self._file, lineterminator="\n")
+        self._writer.writerow([row.get(name) for name in self._columns])
+        self._file.flush()
+        self.rows += 1
+
+    def sync(self) -> None:
+        if self._file is not None:
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def _read(self) -> list[list[str]]:
+        with self._path.open(encoding="utf-8", errors="replace", newline="") as file:
+            return list(csv.reader(file))
+
+
+def _write(path: Path, header: Sequence[str], body: Iterable[list[str]]) -> None:
+    text = io.StringIO()
+    padded = (row + [""] * (len(header) - len(row)) for row in body)
+    csv.writer(text, lineterminator="\n").writerows([header, *padded])
+    with files.replacing(path) as file:
+        file.write(text.getvalue().encode())
