@@ -9,7 +9,6 @@ from tests.algorithms import yardsticks
 from tests.algorithms.driver import (
     ALGORITHMS,
     FRAMEWORKS,
-    Golden,
     assert_close,
     linear_run,
     losses_on_digits,
@@ -28,7 +27,7 @@ INIT["vector"] *= 0
 
 class Case(NamedTuple):
     point: dict
-    # A function of yardsticks.py, or the name of a reference trajectory.
+    # A function of yardsticks.py.
     yardstick: object
 
 
@@ -38,6 +37,7 @@ ADAM = BASE | {"beta2": 0.9}
 SGD = BASE | {"decay_steps_factor": 0.6, "end_factor": 0.1}
 RAMPS = {"beta3": 0.98, "alpha": 3, "alpha_warmup_steps": 9, "beta3_warmup_steps": 13}
 BASES = {"precondition_frequency": 3, "max_preconditioner_dim": 4}
+MUON = {"muon_lr_multiplier": 2, "muon_nesterov": True, "muon_beta": 0.9, "muon_weight_decay": 0.1}
 CASES = {
     "adafactor": Case(BASE, yardsticks.adafactor),
     "adamw": Case(ADAM, yardsticks.adamw),
@@ -45,13 +45,13 @@ CASES = {
     "heavy_ball": Case(SGD, yardsticks.heavy_ball),
     "lamb": Case(ADAM, yardsticks.lamb),
     "lion": Case(ADAM, yardsticks.lion),
-    "muon": Case(ADAM | {"muon_lr_multiplier": 2, "muon_nesterov": True}, "muon_jax"),
-    "nadamw": Case(ADAM, "nadamw_jax"),
+    "muon": Case(ADAM | MUON, yardsticks.muon),
+    "nadamw": Case(ADAM, yardsticks.nadamw),
     "nesterov": Case(SGD, yardsticks.nesterov),
     # The gradient is the same everywhere on this problem. test_sam.py has a curved one.
     "sam": Case(ADAM, yardsticks.adamw),
-    "schedule_free": Case(ADAM, "schedule_free_v2"),
-    "shampoo": Case(BASE | BASES | {"epsilon": 1e-2}, "shampoo_point1_adam_graft"),
+    "schedule_free": Case(ADAM, yardsticks.schedule_free),
+    "shampoo": Case(BASE | BASES | {"epsilon": 1e-2, "one_minus_beta2": 0.1}, yardsticks.shampoo),
     "soap": Case(ADAM | BASES, yardsticks.soap),
 }
 
@@ -80,13 +80,9 @@ def test_follows_one_trajectory_in_both_frameworks_and_across_a_checkpoint(algor
         trajectories.append(arranged({n: np.concatenate([before[n], after[n]]) for n in init}))
     assert_close(*trajectories, ATOL)
 
-    if isinstance(yardstick, str):
-        # test_golden.py runs every one of these.
-        assert Golden(yardstick).algorithm == algorithm
-    else:
-        expected = yardstick(INIT, GRADS, point, STEP_HINT)
-        for trajectory in trajectories:
-            assert_close(trajectory, expected, ATOL)
+    expected = yardstick(INIT, GRADS, point, STEP_HINT)
+    for trajectory in trajectories:
+        assert_close(trajectory, expected, ATOL)
 
 
 @every_algorithm

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from tests.algorithms import plain_shampoo
 from tests.algorithms.driver import stacked
 
 
@@ -101,6 +102,89 @@ def adafactor(rate, h):
         optax.add_decayed_weights(lambda count: h.weight_decay * rate(count)),
         optax.scale(-1),
     )
+
+
+def _tensor_by_tensor(steps):
+    """`steps(weights, grads, h, step_hint)` yields one tensor's weights after each step."""
+
+    def trajectory(init, grads, point, step_hint):
+        h = types.SimpleNamespace(**point, beta1=1 - point["one_minus_beta1"])
+        return {
+            name: np.stack(list(steps(init[name], grads[name].astype(np.float64), h, step_hint)))
+            for name in init
+        }
+
+    return trajectory
+
+
+def _learning_rates(h, step_hint, grads):
+    return np.asarray(cosine(h, step_hint)(np.arange(len(grads))))
+
+
+def _nadamw(weights, grads, h, step_hint):
+    m = v = 0
+    for t, (g, rate) in enumerate(zip(grads, _learning_rates(h, step_hint, grads), strict=True), 1):
+        m = h.beta1 * m + (1 - h.beta1) * g
+        v = h.beta2 * v + (1 - h.beta2) * g**2
+        nesterov = (h.beta1 * m + (1 - h.beta1) * g) / (1 - h.beta1**t)
+        u = nesterov / (np.sqrt(v / (1 - h.beta2**t)) + 1e-8)
+        weights = weights - rate * (u + h.weight_decay * weights)
+        yield weights
+
+
+nadamw = _tensor_by_tensor(_nadamw)
+
+
+@_tensor_by_tensor
+def muon(weights, grads, h, step_hint):
+    """For matrices of shape (inputs, outputs). Applies Newton-Schulz to the singular values."""
+    if weights.ndim == 1:
+        yield from _nadamw(weights, grads, h, step_hint)
+        return
+    inputs, outputs = weights.shape
+    m = 0
+    for g, rate in zip(grads, _learning_rates(h, step_hint, grads), strict=True):
+        m = h.muon_beta * m + (1 - h.muon_beta) * g
+        momentum = h.muon_beta * m + (1 - h.muon_beta) * g if h.muon_nesterov else m
+        left, s, right = np.linalg.svd(momentum, full_matrices=False)
+        s /= np.linalg.norm(s) + 1e-7
+        for _ in range(5):
+            s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+        u = np.sqrt(max(1, outputs / inputs)) * (left * s) @ right
+        weights = weights - rate * h.muon_lr_multiplier * (u + h.muon_weight_decay * weights)
+        yield weights
+
+
+@_tensor_by_tensor
+def schedule_free(x, grads, h, step_hint):
+    """Version 2. Computes x anew at each step, as the weighted average of every z so far."""
+    warmup_steps = int(0.75 * h.warmup_factor * step_hint)
+    z, v, every_z, weights = x, 0, [], []
+    for t, g in enumerate(grads, 1):
+        rate = h.learning_rate * min(t / warmup_steps, 1)
+        y = h.beta1 * x + (1 - h.beta1) * z
+        v = h.beta2 * v + (1 - h.beta2) * g**2
+        z = z - rate * np.sqrt(1 - h.beta2**t) * (g / (np.sqrt(v) + 1e-8) + h.weight_decay * y)
+        every_z.append(z)
+        weights.append(rate**2)
+        x = np.average(every_z, axis=0, weights=weights)
+        yield x
+
+
+def shampoo(init, grads, point, step_hint):
+    defaults = {
+        "use_nadam": True,
+        "use_momentum": False,
+        "step_hint_factor": 1,
+        "use_cosine_decay": True,
+        "start_preconditioning_step": -1,
+        "inv_root_override": 0,
+        "exponent_multiplier": 1,
+        "grafting_type": "ADAM",
+        "grafting_epsilon": 1e-8,
+        "use_normalized_grafting": False,
+    }
+    return plain_shampoo.trajectory(init, grads, defaults | point, step_hint)
 
 
 def soap(init, grads, point, step_hint):
