@@ -1,14 +1,12 @@
-"""A whole submission from an optax transformation."""
+"""Makes a submission from an optax transformation."""
 
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import optax
 
-from algorithmic_efficiency.errors import InputError
-
-from ._shared import jax_optax
-from ._shared.user_settings import UserSettings
+from ._shared import jax_optax, user_settings
 
 __all__ = ["define_submission"]
 
@@ -19,22 +17,44 @@ def define_submission(
     defaults: Mapping[str, Any],
     *,
     schedule: str = "cosine",
-) -> None:
-    """Adds to a file's `globals()` each submission function that it does not define itself.
+) -> types.SimpleNamespace:
+    """Defines a submission that trains with an optax transformation.
 
-    `make_optimizer(rate, hyperparameters)` is called once a trial. `rate` is an optax schedule
-    that peaks at `learning_rate`. `defaults` has that name and every other that the function
-    reads: the values under self-tuning, and for what a point of a search space omits.
-    `schedule` is "cosine" or "constant", both after a warm-up.
+    Args:
+      namespace: Where to add the submission's functions: `globals()` in a submission file, or `{}`
+        to use only the returned object. Functions that you defined there are kept, and those that
+        an earlier call added are replaced.
+      make_optimizer: Called once per trial as `make_optimizer(learning_rate, hyperparameters)`.
+        `learning_rate` is an optax schedule that peaks at `hyperparameters.learning_rate`, and
+        `hyperparameters` has an attribute for each name in `defaults`. Returns the transformation.
+      defaults: A value for `learning_rate` and for every other hyperparameter that
+        `make_optimizer` reads. Self-tuning uses them all, and external tuning those that the search
+        space omits. They may also set `warmup_factor` (default 0.05), `label_smoothing`,
+        `grad_clip` and `dropout_rate`.
+      schedule: "cosine" decays the learning rate to 0 at the workload's step hint, and "constant"
+        holds it. Both start with a linear warm-up.
+
+    Returns:
+      An object with the submission's functions as attributes, which the Python API accepts in
+      place of a path. It includes those that `namespace` has defined before this call.
+
+    Raises:
+      InputError: If `defaults` or `schedule` is not valid.
+
+    Example:
+      >>> import optax
+      >>> def make_optimizer(learning_rate, h):
+      ...     return optax.sgd(learning_rate, momentum=h.momentum)
+      >>> sgd = define_submission({}, make_optimizer, {"learning_rate": 0.1, "momentum": 0.9})
+      >>> sgd.get_batch_size("ogbg")
+      512
     """
-
-    def make(rate: optax.Schedule, settings: UserSettings) -> optax.GradientTransformation:
-        optimizer = make_optimizer(rate, settings.hyperparameters)
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise InputError(
-                f"The function given to define_submission returned {optimizer!r:.100}. "
-                "Return an optax.GradientTransformation."
-            )
-        return optimizer
-
-    jax_optax.define(namespace, UserSettings.of(defaults, schedule), make)
+    return user_settings.define_with_optimizer(
+        jax_optax.define,
+        namespace,
+        make_optimizer,
+        defaults,
+        schedule,
+        optimizer_type="an optax.GradientTransformation",
+        required_attributes=("init", "update"),
+    )

@@ -1,14 +1,12 @@
-"""A whole submission from a `torch.optim.Optimizer`."""
+"""Makes a submission from a `torch.optim.Optimizer`."""
 
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from algorithmic_efficiency.errors import InputError
-
-from ._shared import pytorch_training
-from ._shared.user_settings import UserSettings
+from ._shared import pytorch_training, user_settings
 
 __all__ = ["define_submission"]
 
@@ -19,23 +17,44 @@ def define_submission(
     defaults: Mapping[str, Any],
     *,
     schedule: str = "cosine",
-) -> None:
-    """Adds to a file's `globals()` each submission function that it does not define itself.
+) -> types.SimpleNamespace:
+    """Defines a submission that trains with a PyTorch optimizer.
 
-    `make_optimizer(model, hyperparameters)` is called once a trial. The rate that it gives each
-    parameter group is that group's peak. `defaults` has `learning_rate` and every other name that
-    it reads: the values under self-tuning, and for what a point of a search space omits.
-    `schedule` is "cosine" or "constant", both after a warm-up.
+    Args:
+      namespace: Where to add the submission's functions: `globals()` in a submission file, or `{}`
+        to use only the returned object. Functions that you defined there are kept, and those that
+        an earlier call added are replaced.
+      make_optimizer: Called once per trial as `make_optimizer(model, hyperparameters)`, where
+        `hyperparameters` has an attribute for each name in `defaults`. Returns the optimizer. The
+        learning rate of each parameter group becomes the peak of that group's schedule.
+      defaults: A value for `learning_rate` and for every other hyperparameter that
+        `make_optimizer` reads. Self-tuning uses them all, and external tuning those that the search
+        space omits. They may also set `warmup_factor` (default 0.05), `label_smoothing`,
+        `grad_clip` and `dropout_rate`.
+      schedule: "cosine" decays the learning rate to 0 at the workload's step hint, and "constant"
+        holds it. Both start with a linear warm-up.
+
+    Returns:
+      An object with the submission's functions as attributes, which the Python API accepts in
+      place of a path. It includes those that `namespace` has defined before this call.
+
+    Raises:
+      InputError: If `defaults` or `schedule` is not valid.
+
+    Example:
+      >>> import torch
+      >>> def make_optimizer(model, h):
+      ...     return torch.optim.SGD(model.parameters(), h.learning_rate, momentum=h.momentum)
+      >>> sgd = define_submission({}, make_optimizer, {"learning_rate": 0.1, "momentum": 0.9})
+      >>> sgd.get_batch_size("ogbg")
+      512
     """
-
-    def make(model: torch.nn.Module, settings: UserSettings) -> torch.optim.Optimizer:
-        optimizer = make_optimizer(model, settings.hyperparameters)
-        # Wrappers, such as schedulefree's, need not be subclasses of Optimizer.
-        if not (hasattr(optimizer, "step") and hasattr(optimizer, "param_groups")):
-            raise InputError(
-                f"The function given to define_submission returned {optimizer!r:.100}. "
-                "Return a torch.optim.Optimizer."
-            )
-        return optimizer
-
-    pytorch_training.define(namespace, UserSettings.of(defaults, schedule), make)
+    return user_settings.define_with_optimizer(
+        pytorch_training.define,
+        namespace,
+        make_optimizer,
+        defaults,
+        schedule,
+        optimizer_type="a torch.optim.Optimizer",
+        required_attributes=("step", "param_groups"),
+    )

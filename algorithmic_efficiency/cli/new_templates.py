@@ -24,7 +24,7 @@ DEFAULTS = types.SimpleNamespace(
     dropout_rate=0.1,
 )
 
-# Examples a step, over all devices together.
+# The number of examples in each step, summed over all devices.
 BATCH_SIZES = {
     "criteo1tb": 262_144,
     "fastmri": 32,
@@ -58,19 +58,22 @@ def data_selection(workload, input_queue, optimizer_state, current_param_contain
 def update_params(workload, current_param_container, current_params_types, model_state,
                   hyperparameters, batch, loss_type, optimizer_state, eval_results, global_step,
                   rng, train_state=None):
-    """One step, on the clock."""
+    """Takes one training step. The time that it takes counts towards the score."""
 '''
 _PREPARE = '''
 
 def prepare_for_eval(workload, current_param_container, current_params_types, model_state,
                      hyperparameters, loss_type, optimizer_state, eval_results, global_step, rng):
-    """The place to swap in averaged weights. Training goes on from what this returns."""
+    """Returns the weights to evaluate, such as an average. Training continues from them."""
     return optimizer_state, current_param_container, model_state
 '''
 _INIT = '''
 def init_optimizer_state(workload, model_params, model_state, hyperparameters, rng):
-    """Called once a trial, off the clock. Checkpoints hold what it returns."""
+    """Returns the optimizer state, which checkpoints save. Called once per trial, and not timed."""
     h = hyperparameters or DEFAULTS
+    # This puts the defaults into the trial's summary. The official harness lacks the method.
+    if hyperparameters is None and hasattr(workload, "record_hyperparameters"):
+        workload.record_hyperparameters(vars(DEFAULTS))
     warmup_steps = int(h.warmup_factor * workload.step_hint)
     decay_steps = max(workload.step_hint - warmup_steps, 1)
 '''
@@ -90,7 +93,7 @@ from algoperf.pytorch_utils import pytorch_setup
 USE_DDP = pytorch_setup()[0]
 {_COMMON}\
 {_INIT}
-    def share_of_peak(step):
+    def learning_rate_factor(step):
         if step < warmup_steps:
             return step / warmup_steps
         return (1 + math.cos(math.pi * min((step - warmup_steps) / decay_steps, 1))) / 2
@@ -102,7 +105,7 @@ USE_DDP = pytorch_setup()[0]
         betas=(1.0 - h.one_minus_beta1, h.beta2),
         weight_decay=h.weight_decay,
     )
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_peak)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, learning_rate_factor)
     # The official harness can save only a dict whose values have a state_dict().
     return {{"optimizer": optimizer, "scheduler": scheduler}}
 
@@ -136,7 +139,7 @@ USE_DDP = pytorch_setup()[0]
     optimizer.step()
     optimizer_state["scheduler"].step()
 
-    # Only one rank has a logger, and this is its estimate. Reading it waits for the device.
+    # Only one rank has a logger, so this is that rank's loss. Reading it waits for the device.
     if workload.metrics_logger is not None and global_step % 100 == 0:
         workload.metrics_logger.append_scalar_metrics({{"loss": loss.item()}}, global_step)
     return optimizer_state, model, model_state
@@ -154,23 +157,25 @@ import optax
 from algoperf import jax_sharding_utils, spec
 {_COMMON}\
 {_INIT}\
-    rate = optax.warmup_cosine_decay_schedule(
+    schedule = optax.warmup_cosine_decay_schedule(
         0.0, h.learning_rate, warmup_steps, warmup_steps + decay_steps
     )
     # Your optimizer goes here.
-    optimizer = optax.adamw(rate, b1=1 - h.one_minus_beta1, b2=h.beta2, weight_decay=h.weight_decay)
+    optimizer = optax.adamw(
+        schedule, b1=1 - h.one_minus_beta1, b2=h.beta2, weight_decay=h.weight_decay
+    )
 
     # Every device has all the weights and a part of the batch. JAX adds up the gradients.
-    everywhere = jax_sharding_utils.get_replicate_sharding()
-    split = jax_sharding_utils.get_batch_dim_sharding()
+    replicated = jax_sharding_utils.get_replicate_sharding()
+    sharded = jax_sharding_utils.get_batch_dim_sharding()
     step = jax.jit(
         functools.partial(train_step, workload, h, optimizer),
-        in_shardings=(everywhere, everywhere, everywhere, split, everywhere),
-        out_shardings=everywhere,
+        in_shardings=(replicated, replicated, replicated, sharded, replicated),
+        out_shardings=replicated,
         donate_argnums=(0, 1, 2),
     )
     # The official harness expects a pair, and saves only the first of the two.
-    return jax.jit(optimizer.init, out_shardings=everywhere)(model_params), step
+    return jax.jit(optimizer.init, out_shardings=replicated)(model_params), step
 
 
 def train_step(workload, h, optimizer, state, params, model_state, batch, rng):
@@ -200,7 +205,7 @@ def train_step(workload, h, optimizer, state, params, model_state, batch, rng):
     state, step = optimizer_state
     state, params, model_state, loss = step(state, current_param_container, model_state, batch, rng)
 
-    # Reading the loss waits for the device, so it is done seldom.
+    # Reading the loss waits for the device, so log only every 100 steps.
     if workload.metrics_logger is not None and global_step % 100 == 0:
         workload.metrics_logger.append_scalar_metrics({{"loss": float(loss)}}, global_step)
     return (state, step), params, model_state

@@ -1,6 +1,6 @@
-"""The baselines' batch sizes."""
+"""The batch sizes of the baselines, summed over all devices."""
 
-_BATCH_SIZES = {
+BATCH_SIZES = {
     "criteo1tb": 262_144,
     "fastmri": 32,
     "imagenet_resnet": 1024,
@@ -13,13 +13,14 @@ _BATCH_SIZES = {
     "wmt": 128,
     "finewebedu_lm": 64,
     "mnist": 16,
-    # No published entry has one. The step hint is 100 passes over 50,000 images at this size.
+    # No published submission has one. At this size, the step hint is 100 epochs of 50,000 images.
     "cifar": 1024,
 }
 
 
 def get_batch_size(workload_name: str) -> int:
-    if workload_name not in _BATCH_SIZES:
+    """Returns the baselines' batch size for a workload."""
+    if workload_name not in BATCH_SIZES:
         # A ValueError makes the harness ask again with the name of the base workload.
         raise ValueError(f"No batch size for the workload {workload_name!r}.")
-    return _BATCH_SIZES[workload_name]
+    return BATCH_SIZES[workload_name]

@@ -1,5 +1,6 @@
-"""An optax transformation as an algorithm."""
+"""Adapts an optax transformation to the JAX training step."""
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,12 @@ def define(
     namespace: dict[str, Any],
     self_tuning: S,
     make: Callable[[optax.Schedule, S], optax.GradientTransformation],
-) -> None:
-    """Gives a module the functions of a submission. `make` gets the rate as an optax schedule."""
-    jax_training.define(
+) -> types.SimpleNamespace:
+    """Defines a submission from `make(learning_rate, settings)`, which returns a transformation.
+
+    `learning_rate` is an optax schedule. See `functions.define` for the other arguments.
+    """
+    return jax_training.define(
         namespace,
         self_tuning,
         lambda settings, schedule: as_optimizer(make(rate(settings, schedule), settings)),
@@ -27,10 +31,13 @@ def define(
 
 
 def rate(settings: ScheduledSettings, schedule: Schedule) -> optax.Schedule:
+    """Returns the learning rate as an optax schedule."""
     return lambda count: settings.learning_rate * schedule(count, jnp)
 
 
 def as_optimizer(transformation: optax.GradientTransformation) -> Optimizer:
+    """Returns the transformation in the form that the training step takes."""
+
     def init(params: Tree) -> Tree:
         # A state may hold the parameters themselves, and no buffer can be donated twice.
         return jax.tree.map(jnp.copy, transformation.init(params))
@@ -43,18 +50,21 @@ def as_optimizer(transformation: optax.GradientTransformation) -> Optimizer:
 
 
 def _schedule_free_average(params: Tree, state: Tree) -> Tree | None:
-    """The state may lie inside a chain, and under a mask it covers only some of the parameters."""
+    """Returns the averaged weights if `state` has a schedule-free state in it, or else None.
+
+    That state may be inside a chain. Under a mask, it covers only some of the parameters.
+    """
 
     def is_schedule_free(node: Any) -> bool:
         return isinstance(node, optax.contrib.ScheduleFreeState)
 
     def average(state: Any, params: Tree) -> Tree:
-        def one(y: jax.Array, z: Any) -> jax.Array:
+        def average_leaf(y: jax.Array, z: Any) -> jax.Array:
             if isinstance(z, optax.MaskedNode):
                 return y
             return optax.contrib.schedule_free_eval_params(state._replace(z=z), y)
 
-        return jax.tree.map(one, params, state.z)
+        return jax.tree.map(average_leaf, params, state.z)
 
     found = list(filter(is_schedule_free, jax.tree.leaves(state, is_leaf=is_schedule_free)))
     for part in found:

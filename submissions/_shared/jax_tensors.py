@@ -1,4 +1,4 @@
-"""Flax's parameters laid out as PyTorch's, for algorithms whose step depends on the axes."""
+"""Gives Flax parameters PyTorch's layout, for optimizers that depend on the order of axes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from .jax_training import Optimizer, Tree
 class Arrangement(NamedTuple):
     """Transposing by `axes` and reshaping to `shape` gives a parameter PyTorch's layout.
 
-    A matrix is the exception: it keeps its inputs first.
+    Matrices are the exception: they keep the shape (inputs, outputs).
     """
 
     name: str
@@ -33,7 +33,7 @@ class Arrangement(NamedTuple):
 
 
 def arrangements(params: Tree) -> list[Arrangement]:
-    """One for each leaf, in order."""
+    """Returns the arrangement of each leaf of `params`, in order."""
     return [
         _arrangement(jax.tree_util.keystr(path, simple=True, separator="/"), leaf.shape)
         for path, leaf in jax.tree.leaves_with_path(params)
@@ -63,17 +63,23 @@ def tensor_by_tensor(
     move: Callable[[Arrangement, jax.Array, jax.Array, Tree, Any], tuple[jax.Array, Tree]],
     scalars: Callable[[int], Any],
 ) -> Optimizer:
-    """`move` is an `Optimizer.update` for one arranged tensor, and gets the arrangement first."""
+    """Returns an optimizer that updates each parameter separately, in PyTorch's layout.
+
+    Args:
+      new_state: Returns the initial optimizer state of one parameter.
+      move: Like `Optimizer.update` for one parameter, with its arrangement as the first argument.
+      scalars: As in `Optimizer`.
+    """
 
     def update(params: Tree, grads: Tree, states: Tree, scalars: Any) -> tuple[Tree, Tree]:
         leaves, structure = jax.tree.flatten(params)
-        moved, new_states = [], []
+        updated, new_states = [], []
         for arranged, leaf, grad, state in zip(
             arrangements(params), leaves, jax.tree.leaves(grads), states, strict=True
         ):
             new, state = move(arranged, arranged.apply(leaf), arranged.apply(grad), state, scalars)
-            moved.append(arranged.undo(new, leaf.shape))
+            updated.append(arranged.undo(new, leaf.shape))
             new_states.append(state)
-        return jax.tree.unflatten(structure, moved), new_states
+        return jax.tree.unflatten(structure, updated), new_states
 
     return Optimizer(lambda params: list(map(new_state, arrangements(params))), update, scalars)

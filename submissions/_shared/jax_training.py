@@ -1,6 +1,7 @@
 """The gradient step in JAX, compiled together with an algorithm's update."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -9,9 +10,8 @@ import jax.numpy as jnp
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.jax import sharding
-from algorithmic_efficiency.errors import InputError
 
-from .functions import complete
+from . import functions
 from .schedules import Schedule
 from .settings import ScheduledSettings, Settings
 
@@ -20,47 +20,39 @@ S = TypeVar("S", bound=ScheduledSettings)
 
 
 class Optimizer(NamedTuple):
-    """An algorithm as pure functions. All but `scalars` and `report` are traced, once."""
+    """An optimizer as pure functions. All but `scalars` and `report` are traced, once."""
 
-    # params -> state
+    # params -> optimizer state
     init: Callable[[Tree], Tree]
-    # params, gradients, state, scalars -> params, state
+    # params, gradients, optimizer state, scalars -> params, optimizer state
     update: Callable[[Tree, Tree, Tree, Any], tuple[Tree, Tree]]
-    # global_step -> plain numbers, such as the rate. They are worked out on the host, in double
-    # precision and by code that PyTorch can share.
+    # global_step -> Python numbers, such as the learning rate. They are computed on the host, in
+    # double precision, by code that PyTorch can share.
     scalars: Callable[[int], Any] = lambda global_step: ()
-    # params, state -> the weights at which the gradient is taken
+    # params, optimizer state -> the weights at which the gradient is computed
     gradient_point: Callable[[Tree, Tree], Tree] = lambda params, state: params
-    # that point, its gradients, their norm -> a second point, whose gradients are used instead
+    # Those weights, their gradients, the gradient norm -> other weights, at which the gradient is
+    # computed again. The update then uses this second gradient, as SAM does.
     second_point: Callable[[Tree, Tree, jax.Array], Tree] | None = None
-    # params, state -> the weights to evaluate, or None if those are the parameters
+    # params, optimizer state -> the weights to evaluate, or None to evaluate the parameters
     evaluation_point: Callable[[Tree, Tree], Tree | None] = lambda params, state: None
-    # state -> None. Called on the host at each logged step, to warn of what a compiled one cannot.
+    # Gets the optimizer state on the host at each logged step. It can log warnings, which the
+    # compiled step cannot.
     report: Callable[[Tree], None] = lambda state: None
 
 
 def define(
     namespace: dict[str, Any], self_tuning: S, make_optimizer: Callable[[S, Schedule], Optimizer]
-) -> None:
-    """Gives a module the functions of a submission."""
+) -> types.SimpleNamespace:
+    """Defines a submission from `make_optimizer(settings, schedule)`. See `functions.define`."""
 
-    def init_optimizer_state(
-        workload: spec.Workload,
-        model_params: Tree,
-        model_state: spec.ModelAuxiliaryState,
-        hyperparameters: spec.Hyperparameters,
-        rng: spec.RandomState,
-    ) -> Trainer:
-        if hasattr(model_params, "named_parameters"):
-            raise InputError(
-                "This submission is written for jax, but --framework is pytorch. "
-                "Pass --framework=jax, or name another file."
-            )
-        settings = self_tuning.at(hyperparameters)
+    def make_state(workload: spec.Workload, params: Tree, _: Tree, settings: S) -> Trainer:
         optimizer = make_optimizer(settings, settings.schedule(workload.step_hint))
-        return Trainer(workload, model_params, settings, optimizer)
+        return Trainer(workload, params, settings, optimizer)
 
-    complete(namespace, self_tuning, init_optimizer_state, update_params, prepare_for_eval)
+    return functions.define(
+        namespace, "jax", self_tuning, make_state, update_params, prepare_for_eval
+    )
 
 
 class Trainer:
@@ -75,20 +67,20 @@ class Trainer:
         *,
         update_batch_norm: bool = True,
     ) -> None:
-        everywhere = sharding.replicated()
+        replicated = sharding.replicated()
         self.scalars, self._report = optimizer.scalars, optimizer.report
-        self.evaluation_point = jax.jit(optimizer.evaluation_point, out_shardings=everywhere)
-        # The parameters, while other weights stand in for them to be evaluated.
+        self.evaluation_point = jax.jit(optimizer.evaluation_point, out_shardings=replicated)
+        # Holds the training weights while other weights, such as an average, are evaluated.
         self.parked: Tree | None = None
-        self.init = jax.jit(optimizer.init, out_shardings=everywhere)
+        self.init = jax.jit(optimizer.init, out_shardings=replicated)
         self.state = self.init(params)
         evaluated = jax.eval_shape(optimizer.evaluation_point, params, self.state)
         self.swaps_for_evaluation = evaluated is not None
         self._step = jax.jit(
             functools.partial(_step, workload, settings, optimizer, update_batch_norm),
-            # The batch stays as the harness has placed it.
-            in_shardings=(everywhere, everywhere, everywhere, None, everywhere, everywhere),
-            out_shardings=everywhere,
+            # The batch keeps the sharding that the harness gave it.
+            in_shardings=(replicated, replicated, replicated, None, replicated, replicated),
+            out_shardings=replicated,
             donate_argnums=(0, 1, 2),
         )
 
@@ -127,6 +119,7 @@ def update_params(
     global_step: int,
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
+    """Takes one training step."""
     trainer, params = optimizer_state, current_param_container
     if trainer.parked is not None:
         params, trainer.parked = trainer.parked, None
@@ -146,6 +139,7 @@ def prepare_for_eval(
     global_step: int,
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
+    """Returns the weights to evaluate. The next step switches back to the training weights."""
     trainer, params = optimizer_state, current_param_container
     if trainer.swaps_for_evaluation and trainer.parked is None:
         trainer.parked, params = params, trainer.evaluation_point(params, trainer.state)
@@ -166,7 +160,10 @@ def forward(
     *,
     update_batch_norm: bool = True,
 ) -> tuple[spec.Tensor, Tree]:
-    """A training pass. Batch norm uses the batch's statistics whether or not it records them."""
+    """Runs the model in training mode, and returns the logits and the new model state.
+
+    Batch norm uses the batch's statistics, even if it does not update its running averages.
+    """
     return workload.model_fn(
         params,
         batch,
@@ -207,11 +204,11 @@ def _step(
 
     point = optimizer.gradient_point(params, state)
     (loss, new_model_state), grads = jax.value_and_grad(mean_loss, has_aux=True)(point)
-    norm = used_norm = _norm(grads)
+    norm = used_norm = _global_norm(grads)
     if optimizer.second_point is not None:
         # The same key gives the same dropout masks, and the first pass's model state is kept.
         grads, _ = jax.grad(mean_loss, has_aux=True)(optimizer.second_point(point, grads, norm))
-        used_norm = _norm(grads)
+        used_norm = _global_norm(grads)
     if settings.grad_clip is not None:
         scale = jnp.minimum(settings.grad_clip / (used_norm + 1e-6), 1)
         grads = jax.tree.map(lambda grad: grad * scale, grads)
@@ -219,5 +216,5 @@ def _step(
     return params, new_model_state, state, {"loss": loss, "grad_norm": norm}
 
 
-def _norm(grads: Tree) -> jax.Array:
+def _global_norm(grads: Tree) -> jax.Array:
     return jnp.sqrt(sum(jnp.sum(jnp.square(grad)) for grad in jax.tree.leaves(grads)))

@@ -1,6 +1,7 @@
 """The gradient step in PyTorch, and a submission's functions for any `torch.optim.Optimizer`."""
 
 import inspect
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,9 +9,8 @@ import torch
 import torch.distributed as dist
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.errors import InputError
 
-from .functions import complete
+from . import functions
 from .schedules import Schedule
 from .settings import ScheduledSettings, Settings
 
@@ -21,30 +21,23 @@ def define(
     namespace: dict[str, Any],
     self_tuning: S,
     make_optimizer: Callable[[torch.nn.Module, S], torch.optim.Optimizer],
-) -> None:
-    """Gives a module the functions of a submission."""
+) -> types.SimpleNamespace:
+    """Defines a submission from `make_optimizer(model, settings)`. See `functions.define`."""
 
-    def init_optimizer_state(
-        workload: spec.Workload,
-        model_params: torch.nn.Module,
-        model_state: spec.ModelAuxiliaryState,
-        hyperparameters: spec.Hyperparameters,
-        rng: spec.RandomState,
-    ) -> Trainer:
-        if not isinstance(model_params, torch.nn.Module):
-            raise InputError(
-                "This submission is written for pytorch, but --framework is jax. "
-                "Pass --framework=pytorch, or name another file."
-            )
-        settings = self_tuning.at(hyperparameters)
-        optimizer = make_optimizer(model_params, settings)
+    def make_state(workload: spec.Workload, model: torch.nn.Module, _: Any, settings: S) -> Trainer:
+        optimizer = make_optimizer(model, settings)
         return Trainer(settings, optimizer, settings.schedule(workload.step_hint))
 
-    complete(namespace, self_tuning, init_optimizer_state, update_params, prepare_for_eval)
+    return functions.define(
+        namespace, "pytorch", self_tuning, make_state, update_params, prepare_for_eval
+    )
 
 
 class Trainer:
-    """The optimizer state that `update_params` expects. Each group's rate is taken as its peak."""
+    """The optimizer state that `update_params` expects.
+
+    Each parameter group's initial learning rate is the peak of its schedule.
+    """
 
     def __init__(
         self, settings: Settings, optimizer: torch.optim.Optimizer, schedule: Schedule
@@ -54,12 +47,12 @@ class Trainer:
         self.schedule = schedule
         self.peak_rates = [group.get("lr") for group in optimizer.param_groups]
         closure = inspect.signature(optimizer.step).parameters.get("closure")
-        # Where it is optional, many an optimizer would never call it.
+        # Many optimizers accept an optional closure and never call it, so those get none.
         self.needs_closure = closure is not None and closure.default is closure.empty
         self.mode: str | None = None
 
     def switch_to(self, mode: str) -> None:
-        """An optimizer that averages weights swaps them in `train()` and `eval()`."""
+        """Calls the optimizer's `train()` or `eval()`, if it has them, to swap averaged weights."""
         if mode != self.mode and hasattr(self.optimizer, mode):
             getattr(self.optimizer, mode)()
         self.mode = mode
@@ -78,12 +71,13 @@ def update_params(
     global_step: int,
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
+    """Takes one training step."""
     trainer, model = optimizer_state, current_param_container
     trainer.switch_to("train")
-    share = trainer.schedule(global_step)
+    multiplier = trainer.schedule(global_step)
     for group, peak in zip(trainer.optimizer.param_groups, trainer.peak_rates, strict=True):
         if peak is not None:
-            group["lr"] = peak * share
+            group["lr"] = peak * multiplier
     arguments = workload, trainer.settings, model, model_state, batch, global_step, rng
     if trainer.needs_closure:
         closure = _Closure(next(model.parameters()).device, arguments)
@@ -107,12 +101,13 @@ def prepare_for_eval(
     global_step: int,
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
+    """Lets an optimizer that averages weights put its average into the model."""
     optimizer_state.switch_to("eval")
     return optimizer_state, current_param_container, model_state
 
 
 class _Closure:
-    """The loss of one batch, as often as an optimizer asks, with the same dropout masks.
+    """Recomputes one batch's loss and gradients on each call, with the same dropout masks.
 
     Only the first call logs and updates the batch-norm statistics.
     """
@@ -147,7 +142,10 @@ def forward(
     *,
     update_batch_norm: bool = True,
 ) -> tuple[spec.Tensor, spec.ModelAuxiliaryState]:
-    """A training pass. Batch norm uses the batch's statistics whether or not it records them."""
+    """Runs the model in training mode, and returns the logits and the new model state.
+
+    Batch norm uses the batch's statistics, even if it does not update its running averages.
+    """
     return workload.model_fn(
         params=model,
         augmented_and_preprocessed_input_batch=batch,
@@ -171,7 +169,10 @@ def backward(
     update_batch_norm: bool = True,
     logs: bool = True,
 ) -> tuple[torch.Tensor, spec.ModelAuxiliaryState]:
-    """Returns the mean loss over all ranks, and leaves its clipped gradient in each `.grad`."""
+    """Returns the mean loss over all ranks and the new model state.
+
+    Leaves the gradient of that loss, after any clipping, in each parameter's `.grad`.
+    """
     params = list(model.parameters())
     for param in params:
         param.grad = None

@@ -1,11 +1,15 @@
-"""Schedules for both frameworks: from `global_step` to a share of the peak rate."""
+"""Learning rate schedules for both frameworks.
+
+A schedule maps `global_step` to a fraction of the peak learning rate. Its `horizon` is the number
+of steps that it is planned for, usually the workload's step hint.
+"""
 
 import math
 import types
 from collections.abc import Callable
 from typing import Any, Protocol
 
-# What a schedule needs of `jax.numpy`, for plain numbers.
+# Stands in for `jax.numpy` when the step is a Python number.
 PLAIN = types.SimpleNamespace(
     cos=math.cos, minimum=min, where=lambda test, yes, no: yes if test else no
 )
@@ -13,27 +17,27 @@ PLAIN = types.SimpleNamespace(
 
 class Schedule(Protocol):
     def __call__(self, step: Any, xp: Any = PLAIN) -> Any:
-        """For a traced step, such as optax's count, `xp` is `jax.numpy`."""
+        """Returns the fraction for `step`. If JAX traces the step, pass `jax.numpy` as `xp`."""
 
 
 def _after_warmup(warmup_steps: float, share: Callable[[Any, Any], Any]) -> Schedule:
     def schedule(step: Any, xp: Any = PLAIN) -> Any:
-        rising = step / max(warmup_steps, 1)
-        return xp.where(step < warmup_steps, rising, share(step - warmup_steps, xp))
+        warming_up = step / max(warmup_steps, 1)
+        return xp.where(step < warmup_steps, warming_up, share(step - warmup_steps, xp))
 
     return schedule
 
 
 def warmup_constant(horizon: float, warmup_factor: float) -> Schedule:
-    """Rises from 0 over the first `warmup_factor` of the horizon, and stays at 1."""
+    """Returns a linear warm-up from 0 over `warmup_factor` of the horizon, then a constant 1."""
     return _after_warmup(int(warmup_factor * horizon), lambda step, xp: 1.0)
 
 
 def warmup_cosine(horizon: float, warmup_factor: float, *, rises_again: bool = False) -> Schedule:
-    """The same warm-up, then half a cosine down to 0 at the horizon.
+    """Returns a linear warm-up, then a cosine decay that reaches 0 at the horizon.
 
     Past the horizon the official JAX baselines stay at 0, and the PyTorch ones follow the cosine
-    back up, which is `rises_again`.
+    back up. `rises_again` selects the second behavior.
     """
     warmup_steps = int(warmup_factor * horizon)
     cosine_steps = max(horizon - warmup_steps, 1)
@@ -48,7 +52,10 @@ def warmup_cosine(horizon: float, warmup_factor: float, *, rises_again: bool = F
 def warmup_linear(
     horizon: float, warmup_factor: float, decay_steps_factor: float, end_factor: float
 ) -> Schedule:
-    """The same warm-up, a line down to `end_factor` over a share of the rest, and a plateau."""
+    """Returns a linear warm-up, then a linear decay to `end_factor`, where it stays.
+
+    The decay takes `decay_steps_factor` of the steps that remain after the warm-up.
+    """
     warmup_steps = int(warmup_factor * horizon)
     decay_steps = max(int((horizon - warmup_steps) * decay_steps_factor), 1)
     return _after_warmup(

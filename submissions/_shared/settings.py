@@ -1,4 +1,4 @@
-"""From a point of a search space, or from none, to an algorithm's checked settings."""
+"""An algorithm's hyperparameters, as dataclasses that validate their values."""
 
 import dataclasses
 import numbers
@@ -14,7 +14,7 @@ from . import batches, schedules
 
 
 class Rule(NamedTuple):
-    """The values that a setting may take. A field names its rule with `Annotated`."""
+    """The values that a hyperparameter may take. A field gives its rule with `Annotated`."""
 
     expected: str
     accepts: Callable[[Any], bool]
@@ -61,21 +61,21 @@ Beta = Annotated[float, BELOW_ONE]
 OneMinusBeta = Annotated[float, number("above 0 and at most 1", lambda value: 0 < value <= 1)]
 Switch = Annotated[bool, Rule("true or false", lambda value: isinstance(value, bool))]
 
-# The harness builds these into the model, so a point may have them and no algorithm reads them.
+# The harness passes these to the model itself, so every search space may have them.
 _DROPOUT_NAMES = ("dropout_rate", "aux_dropout_rate")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What the shared gradient step reads. An algorithm adds its own fields in a subclass."""
+    """The hyperparameters of the shared gradient step. An algorithm adds its own in a subclass."""
 
-    # Where the algorithm's differ from the baselines'.
+    # By workload, where the algorithm's batch size differs from the baselines'.
     batch_sizes: ClassVar[dict[str, int]] = {}
 
     label_smoothing: Fraction = 0.0
-    # None leaves it to the harness: the point's rate if it has one, or else the workload's.
+    # With None, the model uses the search space's dropout rate, or else the workload's default.
     dropout_rate: Annotated[float | None, optional(BELOW_ONE)] = None
-    # The largest norm of all gradients together.
+    # The maximum global norm of the gradients. None means no clipping.
     grad_clip: Annotated[float | None, optional(POSITIVE)] = None
 
     def __post_init__(self) -> None:
@@ -86,23 +86,42 @@ class Settings:
                 object.__setattr__(self, field.name, value)
 
     def at(self, hyperparameters: spec.Hyperparameters) -> Self:
-        """These settings under self-tuning; otherwise the point's, with these for what it omits.
+        """Returns the settings for one trial.
 
-        As in the official baselines, a point gets no smoothing or clipping unless it asks.
+        Under self-tuning, `hyperparameters` is None and these settings are used as they are. Under
+        external tuning, they are the defaults for what the search space omits. The exceptions are
+        label smoothing, dropout and clipping: as in the official baselines, a tuned trial does not
+        inherit them.
         """
         if hyperparameters is None:
             return self
         point = read_point(hyperparameters, [field.name for field in dataclasses.fields(self)])
         return dataclasses.replace(self, **{**dataclasses.asdict(Settings()), **point})
 
+    def as_dict(self) -> dict[str, Any]:
+        """Returns every hyperparameter by name."""
+        return dataclasses.asdict(self)
+
+    def used_values(self, hyperparameters: spec.Hyperparameters) -> dict[str, Any]:
+        """Returns `as_dict()`, with the dropout rates that the harness took from the search space.
+
+        A dropout rate of None means the workload's default.
+        """
+        point = {} if hyperparameters is None else hyperparameters._asdict()
+        return self.as_dict() | {name: point[name] for name in _DROPOUT_NAMES if name in point}
+
     def get_batch_size(self, workload_name: str) -> int:
+        """Returns the algorithm's batch size for a workload, summed over all devices."""
         return self.batch_sizes.get(workload_name) or batches.get_batch_size(workload_name)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScheduledSettings(Settings):
-    # The peak.
+    """Adds a learning rate with warm-up and cosine decay."""
+
+    # The peak of the schedule.
     learning_rate: NotNegative
+    # The length of the warm-up, as a fraction of the step hint.
     warmup_factor: Fraction
 
     def schedule(self, step_hint: int) -> schedules.Schedule:
@@ -111,6 +130,8 @@ class ScheduledSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MomentumSettings(ScheduledSettings):
+    """Adds momentum and weight decay."""
+
     one_minus_beta1: OneMinusBeta
     weight_decay: NotNegative
 
@@ -121,16 +142,20 @@ class MomentumSettings(ScheduledSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdamSettings(MomentumSettings):
+    """Adds the hyperparameters of Adam's second moment."""
+
     beta2: Beta
     epsilon: Positive = 1e-8
 
     def corrections(self, t: int) -> tuple[float, float]:
-        """The two bias corrections of update `t`, counted from 1, as divisors."""
+        """Returns Adam's two bias corrections, as divisors, for update `t` (counted from 1)."""
         return 1 - self.beta1**t, 1 - self.beta2**t
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SGDSettings(MomentumSettings):
+    """Replaces the cosine decay with a linear one. See `schedules.warmup_linear`."""
+
     decay_steps_factor: Fraction
     end_factor: Fraction
 
@@ -141,7 +166,10 @@ class SGDSettings(MomentumSettings):
 
 
 def read_point(hyperparameters: spec.Hyperparameters, names: Collection[str]) -> dict[str, Any]:
-    """The point's values, but for the dropout rates. It may have no other names than `names`."""
+    """Returns a trial's hyperparameters as a dict, without the dropout rates.
+
+    Raises InputError if one of them is not in `names`.
+    """
     point = dict(hyperparameters._asdict())
     for name in _DROPOUT_NAMES:
         _checked(name, point.pop(name, None), optional(BELOW_ONE))

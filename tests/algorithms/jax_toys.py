@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.jax import sharding
 
 
@@ -17,6 +18,8 @@ class _Toy:
     def __init__(self, init, step_hint):
         self.init, self.step_hint = init, step_hint
         self.points = None
+
+    record_hyperparameters = spec.Workload.record_hyperparameters
 
     def init_model_fn(self, rng):
         params = jax.tree.map(jnp.array, unflatten_dict(self.init, sep="/"))

@@ -3,6 +3,8 @@
 import torch
 from torch.utils._pytree import tree_map
 
+from algorithmic_efficiency import spec
+
 
 class _Toy:
     framework = "pytorch"
@@ -13,6 +15,8 @@ class _Toy:
         self.init, self.step_hint = init, step_hint
         # If set to a list, gets the weights of every forward pass.
         self.points = None
+
+    record_hyperparameters = spec.Workload.record_hyperparameters
 
     def place(self, batch):
         return tree_map(torch.tensor, batch)

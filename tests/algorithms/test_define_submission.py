@@ -1,8 +1,9 @@
 """Submissions that `define_submission` makes from a user's optimizer."""
 
 import importlib
-import types
+import json
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -26,11 +27,11 @@ INIT, GRADS = random_problem({"a": (3, 2), "b": (4,)}, 12)
 EXAMPLES = {"pytorch": "schedulefree_adamw.py", "jax": "optax_adabelief.py"}
 
 
-def define(framework, make, defaults, namespace=(), **options):
-    namespace = dict(namespace)
+def define(framework, make, defaults, namespace=None, **options):
     module = importlib.import_module(f"algorithmic_efficiency.submissions.{framework}")
-    module.define_submission(namespace, make, defaults, **options)
-    return types.SimpleNamespace(**namespace)
+    return module.define_submission(
+        {} if namespace is None else namespace, make, defaults, **options
+    )
 
 
 def sgd(framework):
@@ -130,9 +131,47 @@ def test_an_optimizer_that_needs_a_closure_gets_one():
     np.testing.assert_allclose(outputs.detach(), batch["targets"], atol=1e-2)
 
 
-def test_the_file_s_own_functions_are_kept():
-    own = {"get_batch_size": lambda workload_name: 7}
-    assert define("pytorch", sgd("pytorch"), DEFAULTS, own).get_batch_size("ogbg") == 7
+def trajectory(module, framework):
+    return linear_run(module, framework, INIT, None).follow(GRADS)
+
+
+@pytest.mark.parametrize("first_framework", FRAMEWORKS)
+@every_framework
+def test_a_second_call_replaces_the_first_one_s_functions_and_keeps_the_user_s(
+    first_framework, framework
+):
+    notebook = {"get_batch_size": lambda workload_name: 7}
+    first = define(first_framework, sgd(first_framework), DEFAULTS, notebook)
+    before = trajectory(first, first_framework)
+    own = notebook["data_selection"] = lambda workload, input_queue, *_: next(input_queue)
+    notebook["get_eval_batch_size"] = lambda workload_name: 9
+    edited = DEFAULTS | {"gain": 5}
+    second = define(framework, sgd(framework), edited, notebook)
+
+    assert vars(second) == {name: notebook[name] for name in notebook if name[0] != "_"}
+    assert (second.get_batch_size("ogbg"), second.data_selection) == (7, own)
+    expected = trajectory(define(framework, sgd(framework), edited), framework)
+    assert_close(trajectory(second, framework), expected, 0)
+    # The object that the first call returned is still the first submission.
+    assert_close(trajectory(first, first_framework), before, 0)
+
+
+@every_framework
+def test_the_returned_functions_survive_cloudpickle(framework):
+    mine = define(framework, sgd(framework), DEFAULTS)
+    copy = cloudpickle.loads(cloudpickle.dumps(mine))
+    assert copy.get_batch_size("ogbg") == 512
+    assert_close(trajectory(copy, framework), trajectory(mine, framework), 0)
+
+
+@pytest.mark.parametrize("point", [None, {"gain": 3, "dropout_rate": 0.1, "aux_dropout_rate": 0}])
+@every_framework
+def test_records_its_hyperparameters_as_json_scalars(framework, point):
+    awkward = {"betas": (0.9, 0.99), "cap": np.inf, "norm": np.linalg.norm, "k": np.int64(3)}
+    as_json = {"betas": "(0.9, 0.99)", "cap": "inf", "norm": "norm", "k": 3}
+    run = linear_run(define(framework, sgd(framework), DEFAULTS | awkward), framework, INIT, point)
+    recorded = json.loads(json.dumps(run.workload.recorded_hyperparameters))
+    assert recorded == DEFAULTS | as_json | (point or {})
 
 
 @pytest.mark.parametrize(

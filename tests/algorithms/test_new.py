@@ -4,6 +4,7 @@ import ast
 import json
 import shlex
 import sys
+import types
 
 import pytest
 
@@ -64,6 +65,18 @@ def test_it_is_the_bundled_adamw_with_only_official_imports(framework, tmp_path)
             run.step({name: rows[step] for name, rows in data.items()})
     driver.assert_close(ours.weights(), theirs.weights(), 5e-6)
     driver.assert_close(resumed.weights(), ours.weights(), 0)
+
+
+@every_framework
+def test_it_records_its_defaults_only_where_the_workload_can(framework, tmp_path):
+    algoeff("new", f"--framework={framework}", f"--submission_path={tmp_path / 'mine.py'}")
+    module = submission.load(tmp_path / "mine.py")
+    workload = driver.toys(framework).Linear(driver.random_problem({"a": (2,)}, 0)[0], 10)
+    run = driver.Run(module, workload, None)
+    assert workload.recorded_hyperparameters["learning_rate"] == 0.002
+    official = types.SimpleNamespace(step_hint=10)
+    state = module.init_optimizer_state(official, run.params, run.model_state, None, driver.RNG)
+    assert len(state) == 2
 
 
 @pytest.mark.parametrize(
