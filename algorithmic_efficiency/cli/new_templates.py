@@ -1,5 +1,7 @@
 """The files that `algoeff new` writes. They import only names that the official harness has."""
 
+from algorithmic_efficiency.submissions._shared.batches import BATCH_SIZES
+
 SEARCH_SPACE = """\
 {
   "learning_rate": {"min": 0.0001, "max": 0.01, "scaling": "log"},
@@ -12,7 +14,8 @@ SEARCH_SPACE = """\
 }
 """
 
-_COMMON = """
+_BATCH_SIZE_LINES = "\n".join(f'    "{name}": {size},' for name, size in BATCH_SIZES.items())
+_COMMON = f"""
 # Self-tuning uses these. Under external tuning, a point of tuning_search_space.json replaces them.
 DEFAULTS = types.SimpleNamespace(
     learning_rate=0.002,
@@ -25,27 +28,15 @@ DEFAULTS = types.SimpleNamespace(
 )
 
 # The number of examples in each step, summed over all devices.
-BATCH_SIZES = {
-    "criteo1tb": 262_144,
-    "fastmri": 32,
-    "imagenet_resnet": 1024,
-    "imagenet_resnet_silu": 512,
-    "imagenet_resnet_gelu": 512,
-    "imagenet_vit": 1024,
-    "librispeech_conformer": 256,
-    "librispeech_deepspeech": 256,
-    "ogbg": 512,
-    "wmt": 128,
-    "finewebedu_lm": 64,
-    "mnist": 16,
-    "cifar": 1024,
-}
+BATCH_SIZES = {{
+{_BATCH_SIZE_LINES}
+}}
 
 
 def get_batch_size(workload_name):
     if workload_name not in BATCH_SIZES:
         # The harness then asks again, with the name of the variant's base workload.
-        raise ValueError(f"No batch size for {workload_name}.")
+        raise ValueError(f"No batch size for {{workload_name}}.")
     return BATCH_SIZES[workload_name]
 
 """
