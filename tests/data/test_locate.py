@@ -184,7 +184,7 @@ def test_a_source_within_the_destination_is_not_destroyed(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("prepare", "Give --workload, one of: "),
+        ("prepare", "Missing --workload"),
         ("prepare --workload=ogbg_costum", "Did you mean 'ogbg_custom'?"),
         ("prepare --workload=ogbg_custom", "has no download. Give --source=PATH"),
         ("prepare --workload=ogbg_custom --source=", "--source is empty"),
