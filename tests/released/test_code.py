@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import Records, run, run_arguments, torchrun
 from tests.released import commands
-from tests.released.samples import EXPECTED, TOLERANCE, unpack
+from tests.released.samples import EXPECTED, TOLERANCE, WIDE_TOLERANCE, unpack
 from tests.support import algoeff, python
 
 QUICK_IN_JAX = ("adamw", "muon", "sam")
@@ -37,7 +37,9 @@ def test_a_copy_of_a_bundled_algorithm_trains_as_it_did(tmp_path, algorithm, fra
     algoeff(*commands.trial(name, 20), f"--submission_path=copies/{algorithm}", cwd=tmp_path)
     expected = EXPECTED["trials"][f"{name}/spirals_{framework}/trial_1"]["losses"][:3]
     losses = Records(tmp_path / "trials", name=name).column("validation/loss")
-    assert losses == pytest.approx(expected, rel=TOLERANCE)
+    # SOAP's first eigenvectors are of a singular matrix, so rounding decides some of them.
+    tolerance = WIDE_TOLERANCE if algorithm == "soap" else TOLERANCE
+    assert losses == pytest.approx(expected, rel=tolerance)
 
 
 @pytest.mark.parametrize("framework", commands.FRAMEWORKS)
