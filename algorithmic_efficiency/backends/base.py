@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,13 +18,15 @@ T = TypeVar("T")
 
 
 class Parts(NamedTuple):
-    """An object taken apart for a checkpoint."""
+    """An object that has been flattened for a checkpoint, and the way to rebuild it."""
 
     items: list[tuple[Any, Any]]
     # Takes such items and returns the object that holds them.
     rebuild: Callable[[list[tuple[Any, Any]]], Any]
-    # Whether `rebuild` fills the very object that was taken apart.
+    # Whether `rebuild` fills the same object, or makes a new one.
     in_place: bool = True
+    # The keys of the items that are left out, with a warning, if they could not be restored.
+    optional: Collection[str] = ()
 
 
 class Backend(abc.ABC):
@@ -122,20 +124,40 @@ class Backend(abc.ABC):
     # Checkpoints.
 
     @abc.abstractmethod
-    def dump_array(self, array: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        """The exact bytes of this process's part, and what `load_array` needs, as JSON values."""
+    def dump_array(self, array: Any, *, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
+        """Returns the bytes of this process's part, and what `load_array` needs, as JSON values."""
 
     @abc.abstractmethod
-    def load_array(self, content: bytes, facts: dict[str, Any], template: Any) -> Any:
-        """`template` is an array that stood in the same place and may be overwritten, or None."""
+    def load_array(
+        self,
+        content: bytes,
+        facts: dict[str, Any],
+        template: Any,
+        *,
+        may_overwrite: bool,
+        base: Any,
+    ) -> Any:
+        """Restores an array from the results of `dump_array`.
+
+        Args:
+            content: The array's bytes.
+            facts: Its dtype, shape and placement.
+            template: The array in the same place of the initial state, or None.
+            may_overwrite: Whether the template's memory is free to hold the values.
+            base: An array, already restored, with which this one shared memory, or None.
+        """
 
     @abc.abstractmethod
     def memory_id(self, array: Any) -> int:
-        """Equal for arrays that can change each other."""
+        """Returns a number that is equal for arrays that share memory."""
 
     @abc.abstractmethod
-    def take_apart(self, value: Any) -> Parts | None:
-        """For the framework's own containers of state. None for anything else."""
+    def flatten(self, value: Any) -> Parts | None:
+        """Returns the parts of one of the framework's own containers, and otherwise None."""
+
+    def state_dict(self, params: Any) -> dict[str, Any] | None:
+        """Returns the model's weights by name, or None if `params` already has their names."""
+        return None
 
     # Ranks.
 

@@ -1,41 +1,40 @@
-"""State of any shape to a JSON tree and the bytes of its arrays, and back.
+"""Converts state of any shape to a JSON tree and the bytes of its arrays, and back.
 
-Nothing is pickled. Loading walks the saved tree beside a template, the state that the submission
-has just initialised, and fills the template's own objects wherever they match. Functions and other
-things without state are taken from the template. Objects that were shared stay shared.
+Nothing is pickled. Loading fills the objects of a template wherever they match (see walk.py).
+Objects that were shared stay shared, and views of a tensor stay views.
 
 A node is a JSON scalar, or an object with one of these keys:
-  array    the digest of a framework array's bytes, with `facts` and its `memory` number
-  numpy    the same for a NumPy array or scalar, with `dtype` and `shape`
-  bytes    in hexadecimal
-  value    the type of one of values.py's, with its `arguments`
+  array    the digest of a framework array's bytes, with the backend's `facts` about the array,
+           and a `memory` number that is equal for arrays that share memory
+  numpy    the digest of a NumPy array's or scalar's bytes, with `dtype` and `shape`
+  bytes    the bytes in hexadecimal
+  value    the type of a value that values.py knows, with its `arguments`
   enum     a member's name, with its `type`
-  items    [key, value] pairs, with the container's `type`, and `new` if it took another's place
-  kept     the name of something that is taken from the template
+  items    [key, value] pairs, with the container's `type`, and `new` if it has replaced the
+           container that the state began with
+  kept     the name of something that is taken from the template. `named` is true if it is a
+           class or a function, and false if it is an instance of the class of that name.
   ref      the `id` of an earlier node
 """
 
+import collections
 import copy
 import enum
 import hashlib
-import types
+import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from algorithmic_efficiency.backends.base import Backend
-from algorithmic_efficiency.checkpoint import containers, values
+from algorithmic_efficiency.checkpoint import containers, names, values, walk
+from algorithmic_efficiency.checkpoint.walk import SCALAR_TYPES, Node
 
-_SCALARS = (type(None), bool, int, float, str)
-_NAMED = (type, types.FunctionType)
+# A class's name and the key of one of its `Parts.optional` items.
+Attribute = tuple[str, Any]
 
-
-class _Absent:
-    """Stands where the template has nothing."""
-
-
-_ABSENT = _Absent()
+_log = logging.getLogger(__name__)
 
 
 class UnrestorableError(Exception):
@@ -47,165 +46,195 @@ def _is_numpy(value: Any) -> bool:
 
 
 def is_data(value: Any, backend: Backend) -> bool:
-    """Whether the file alone holds all of it, and it has no parts."""
-    if type(value) in _SCALARS or isinstance(value, bytes):
+    """Returns whether a checkpoint stores `value` whole, in a node that has no children."""
+    if type(value) in SCALAR_TYPES or isinstance(value, bytes):
         return True
     return backend.is_array(value) or _is_numpy(value) or values.describe(value) is not None
 
 
-class Encoder:
-    def __init__(self, backend: Backend, replacements: Collection[int] = ()) -> None:
-        """`replacements` are the ids of containers to load over a copy of the template's."""
-        self._backend, self._replacements = backend, replacements
-        # Digest -> bytes.
-        self.blobs: dict[str, np.ndarray] = {}
-        # Holding the objects stops their ids from being used again.
-        self._seen: dict[int, tuple[int, Any]] = {}
-        self._memories: dict[int, int] = {}
+def decode_data(node: Node, read_blob: Callable[[str], bytes]) -> Any:
+    """Returns the value of a `numpy`, `bytes` or `value` node."""
+    if "numpy" in node:
+        flat = np.frombuffer(read_blob(node["numpy"]), node["dtype"])
+        return flat[0] if node["shape"] is None else flat.reshape(node["shape"]).copy()
+    if "bytes" in node:
+        return bytes.fromhex(node["bytes"])
+    return values.make(node["value"], node["arguments"])
 
-    def encode(self, value: Any, path: str) -> Any:
-        if type(value) in _SCALARS:
+
+class Encoder:
+    """Builds the tree. The arrays stay on their devices until `dump_arrays` is called."""
+
+    def __init__(self, backend: Backend, left_out: Collection[Attribute] = ()) -> None:
+        self._backend, self._left_out = backend, left_out
+        # Each node and the object that it stands for, by the node's `id()`. Holding the objects
+        # also stops Python from reusing their ids.
+        self._sources: dict[int, tuple[Node, Any]] = {}
+        self._node_ids: dict[int, int] = {}
+        self._optional: dict[int, Attribute] = {}
+        self.arrays: list[tuple[Node, Any]] = []
+
+    def source(self, node: Node) -> Any:
+        """Returns the object that `node` was made from."""
+        return self._sources[id(node)][1]
+
+    def optional_attribute(self, node: Any) -> Attribute | None:
+        """Returns the attribute that `node` holds, if a checkpoint can do without it."""
+        return self._optional.get(id(node))
+
+    def encode(self, value: Any) -> Any:
+        if type(value) in SCALAR_TYPES:
             return value
-        if id(value) in self._seen:
-            return {"ref": self._seen[id(value)][0]}
-        if self._backend.is_array(value):
-            content, facts = self._backend.dump_array(value)
-            memory = self._memories.setdefault(self._backend.memory_id(value), len(self._memories))
-            node = {"array": self._blob(content), "facts": facts, "memory": memory}
-            return node | {"id": self._remember(value)}
-        if _is_numpy(value):
-            return {
-                "numpy": self._blob(np.frombuffer(value.tobytes(), np.uint8)),
-                "dtype": value.dtype.str,
-                "shape": list(value.shape) if isinstance(value, np.ndarray) else None,
-                "id": self._remember(value),
-            }
+        node = self._make_node(value)
+        self._sources[id(node)] = node, value
+        return node
+
+    def _make_node(self, value: Any) -> Node:
+        if id(value) in self._node_ids:
+            return {"ref": self._node_ids[id(value)]}
+        if self._backend.is_array(value) or _is_numpy(value):
+            node: Node = {"id": self._number(value)}
+            self.arrays.append((node, value))
+            return node
         if isinstance(value, bytes):
             return {"bytes": value.hex()}
         if described := values.describe(value):
             return {"value": described[0], "arguments": described[1]}
-        kind = containers.kind_of(value)
+        name = names.name_of(value)
         if isinstance(value, enum.Enum):
-            return {"enum": value.name, "type": kind}
-        parts = containers.take_apart(value, self._backend)
+            return {"enum": value.name, "type": name}
+        parts = containers.flatten(value, self._backend)
         if parts is None:
-            return {"kept": kind, "named": isinstance(value, _NAMED)}
+            return {"kept": name, "named": names.is_definition(value)}
 
-        node = {"type": kind, "id": self._remember(value) if parts.in_place else None}
-        node |= containers.hints(value)
-        if id(value) in self._replacements:
-            node["new"] = True
-        node["items"] = [
-            [self.encode(key, path), self.encode(child, extend_path(path, key))]
-            for key, child in parts.items
-        ]
+        node = {"type": name, "id": self._number(value) if parts.in_place else None}
+        node |= containers.construction_arguments(value)
+        items = node["items"] = []
+        for key, child in parts.items:
+            is_optional = bool(parts.optional) and key in parts.optional
+            if is_optional and (name, key) in self._left_out:
+                continue
+            items.append([self.encode(key), self.encode(child)])
+            if is_optional and isinstance(items[-1][1], dict):
+                self._optional[id(items[-1][1])] = name, key
         return node
 
-    def _remember(self, value: Any) -> int:
-        self._seen[id(value)] = len(self._seen), value
-        return len(self._seen) - 1
+    def _number(self, value: Any) -> int:
+        return self._node_ids.setdefault(id(value), len(self._node_ids))
 
-    def _blob(self, content: np.ndarray) -> str:
-        digest = hashlib.sha256(content.data).hexdigest()[:32]
-        self.blobs[digest] = content
-        return digest
+    def dump_arrays(self) -> dict[str, np.ndarray]:
+        """Completes the nodes of the arrays, and returns their bytes by digest."""
+        backend, blobs = self._backend, {}
+
+        def store(content: np.ndarray) -> str:
+            digest = hashlib.sha256(content.data).hexdigest()[:32]
+            blobs[digest] = content
+            return digest
+
+        memories = {id(a): backend.memory_id(a) for _, a in self.arrays if backend.is_array(a)}
+        users = collections.Counter(memories.values())
+        numbers = {memory: number for number, memory in enumerate(users)}
+        for node, array in self.arrays:
+            if (memory := memories.get(id(array))) is not None:
+                content, facts = backend.dump_array(array, shares_memory=users[memory] > 1)
+                node.update(array=store(content), facts=facts, memory=numbers[memory])
+            else:
+                node["numpy"] = store(np.frombuffer(array.tobytes(), np.uint8))
+                node["dtype"] = array.dtype.str
+                node["shape"] = list(array.shape) if isinstance(array, np.ndarray) else None
+        return blobs
 
 
-class Decoder:
+class Decoder(walk.Walk):
+    """Restores a saved tree over a template, whose objects it changes."""
+
     def __init__(
-        self, backend: Backend, read_blob: Callable[[str], bytes], own_package: str
+        self, backend: Backend, read_blob: Callable[[str], bytes], submission_package: str
     ) -> None:
-        """The classes of `own_package`, the submission, are made where the template has none."""
-        self._backend, self._read_blob, self._own_package = backend, read_blob, own_package
-        self._made: dict[int, Any] = {}
-        self._filled: dict[int, Any] = {}
-        self._memories: dict[int, int] = {}
+        super().__init__(submission_package)
+        self._backend, self._read_blob = backend, read_blob
+        self._restored: dict[int, Any] = {}
+        # The template's objects that are already in use, by `id()`.
+        self._claimed: dict[int, Any] = {}
+        # For each piece of the template's memory, the saved `memory` number that it now holds.
+        self._memory_contents: dict[int, int] = {}
+        # For each saved `memory` number, the first array that was restored in it.
+        self._first_arrays: dict[int, Any] = {}
 
-    def decode(self, node: Any, template: Any, path: str) -> Any:
-        if not isinstance(node, dict):
-            return node
+    def load_data(self, node: Node, template: Any, path: str) -> Any:
         if "ref" in node:
-            return self._made[node["ref"]]
-        if "items" in node:
-            return self._container(node, template, path)
-        if "array" in node or "numpy" in node:
-            load = self._array if "array" in node else self._numpy
-            self._made[node["id"]] = load(node, template)
-            return self._made[node["id"]]
-        if "bytes" in node:
-            return bytes.fromhex(node["bytes"])
-        if "value" in node:
+            return self._restored[node["ref"]]
+        if "array" in node:
+            value = self._load_array(node, template, path)
+        else:
             try:
-                return values.make(node["value"], node["arguments"])
+                value = decode_data(node, self._read_blob)
             except (ValueError, TypeError, KeyError, RuntimeError) as error:
-                raise UnrestorableError(f"{path} ({node['value']}: {error})") from error
-        if "enum" in node:
-            is_alike = containers.kind_of(template) == node["type"]
-            kind = type(template) if is_alike else containers.find(node["type"])
-            if isinstance(kind, enum.EnumType):
-                return kind[node["enum"]]
-            raise UnrestorableError(f"{path} ({node['type']})")
-        return self._kept(node, template, path)
+                raise UnrestorableError(f"{path} ({node.get('value')}: {error})") from error
+        if "id" in node:
+            self._restored[node["id"]] = value
+        return value
 
-    def _kept(self, node: dict[str, Any], template: Any, path: str) -> Any:
-        name = node["kept"]
-        if containers.kind_of(template) == name and isinstance(template, _NAMED) == node["named"]:
-            return template
-        # A file must not get to choose a library's function for the submission to call.
-        if node["named"] and (own := containers.find_own(name, self._own_package)):
-            return own
-        raise UnrestorableError(f"{path} ({name})")
-
-    def _array(self, node: dict[str, Any], template: Any) -> Any:
-        usable = self._backend.is_array(template) and self._claim(template)
-        if usable:
-            # Arrays that started out in the same memory may have parted since.
-            memory = self._backend.memory_id(template)
-            usable = self._memories.setdefault(memory, node["memory"]) == node["memory"]
+    def _load_array(self, node: Node, template: Any, path: str) -> Any:
+        backend, memory = self._backend, node["memory"]
+        if not (backend.is_array(template) and self._claim(template)):
+            template = None
+        # Arrays that shared memory at the start may have been separated since.
+        may_overwrite = (
+            template is not None
+            and self._memory_contents.setdefault(backend.memory_id(template), memory) == memory
+        )
+        base = self._first_arrays.get(memory)
         content = self._read_blob(node["array"])
-        return self._backend.load_array(content, node["facts"], template if usable else None)
-
-    def _numpy(self, node: dict[str, Any], template: Any) -> Any:
-        flat = np.frombuffer(self._read_blob(node["numpy"]), node["dtype"])
-        return flat[0] if node["shape"] is None else flat.reshape(node["shape"]).copy()
+        array = backend.load_array(
+            content, node["facts"], template, may_overwrite=may_overwrite, base=base
+        )
+        if base is None:
+            self._first_arrays[memory] = array
+            return array
+        # Format 1 did not record views. Autograd's own, among the gradients, do no harm as copies.
+        is_copy = content and backend.memory_id(array) != backend.memory_id(base)
+        if is_copy and "['gradients']" not in path:
+            _log.warning(
+                "%s was a view of another tensor, and is restored as a copy: the checkpoint does "
+                "not say where it lay. If the submission writes through it, start the trial again.",
+                path,
+            )
+        return array
 
     def _claim(self, template: Any) -> bool:
-        """Whether this object of the template is still free to be filled."""
-        if id(template) in self._filled:
+        """Marks an object of the template as in use, and returns whether it was still free."""
+        if id(template) in self._claimed:
             return False
-        self._filled[id(template)] = template
+        self._claimed[id(template)] = template
         return True
 
-    def _container(self, node: dict[str, Any], template: Any, path: str) -> Any:
-        if containers.kind_of(template) != node["type"] or isinstance(template, type):
-            template = containers.blank(node["type"], node, self._own_package)
-        elif node["id"] is not None and (node.get("new") or not self._claim(template)):
+    def keep(self, node: Node, template: Any, path: str) -> Any:
+        return template
+
+    def use_found(self, node: Node, found: Any, path: str) -> Any:
+        return found
+
+    def open_existing(self, node: Node, template: Any, path: str) -> walk.Opened | None:
+        if node["id"] is not None and (node.get("new") or not self._claim(template)):
             template = copy.copy(template)
-        parts = containers.take_apart(template, self._backend)
+        return self.open_new(node, template, path)
+
+    def open_new(self, node: Node, empty: Any, path: str) -> walk.Opened | None:
+        parts = containers.flatten(empty, self._backend)
         if parts is None:
-            raise UnrestorableError(f"{path} ({node['type']})")
+            return None
         if node["id"] is not None:
-            self._made[node["id"]] = template
+            self._restored[node["id"]] = empty
 
-        children = {lookup_key(key): child for key, child in parts.items}
-        items = []
-        for position, (key_node, child_node) in enumerate(node["items"]):
-            key_template = parts.items[position][0] if position < len(parts.items) else _ABSENT
-            key = self.decode(key_node, key_template, path)
-            child_template = children.get(lookup_key(key), _ABSENT)
-            items.append((key, self.decode(child_node, child_template, extend_path(path, key))))
-        try:
-            return parts.rebuild(items)
-        except (ValueError, TypeError, KeyError) as error:
-            raise UnrestorableError(f"{path} ({node['type']}: {error})") from error
+        def fill(items: containers.Items) -> Any:
+            try:
+                return parts.rebuild(items)
+            except (ValueError, TypeError, KeyError) as error:
+                raise UnrestorableError(f"{path} ({node['type']}: {error})") from error
 
+        children = [walk.Child(walk.lookup_key(key), key, value) for key, value in parts.items]
+        return walk.Opened(children, fill)
 
-def lookup_key(key: Any) -> Any:
-    # Optimizers use tensors as keys, which do not compare to a single truth value.
-    if isinstance(key, tuple):
-        return tuple(map(lookup_key, key))
-    return key if type(key) in _SCALARS else (_ABSENT, id(key))
-
-
-def extend_path(path: str, key: Any) -> str:
-    return f"{path}[{key!r}]" if type(key) in _SCALARS else f"{path}[...]"
+    def fail(self, node: Node, path: str) -> Any:
+        raise UnrestorableError(f"{path} ({node.get('kept') or node['type']})")

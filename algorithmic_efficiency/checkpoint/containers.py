@@ -1,24 +1,21 @@
-"""How Python's own containers, and a submission's objects, come apart and go back together."""
+"""Flattens Python's containers and a submission's objects into items, and rebuilds them."""
 
 import collections
 import contextlib
 import dataclasses
 import functools
 import random
-import sys
 import types
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from algorithmic_efficiency.backends.base import Backend, Parts
+from algorithmic_efficiency.checkpoint import names
 
 Items = list[tuple[Any, Any]]
 
-# Objects of these hold machinery, not training state, unless a rule below knows them.
-_LIBRARIES = sys.stdlib_module_names | {"absl", "flax", "jax", "jaxlib", "numpy", "optax", "torch"}
 _EMPTY: dict[str, Callable[[], Any]] = {
     f"{kind.__module__}:{kind.__qualname__}": kind
     for kind in (
@@ -30,46 +27,8 @@ _EMPTY: dict[str, Callable[[], Any]] = {
 _FACTORIES = {kind.__name__: kind for kind in (dict, list, set, int, float)}
 
 
-def kind_of(value: Any) -> str:
-    """The name of a class or a function, and for anything else that of its class."""
-    definition = value if isinstance(value, type | types.FunctionType) else type(value)
-    return f"{definition.__module__}:{definition.__qualname__}"
-
-
-def find(name: str) -> Any:
-    """The class or function of that name among the modules that are loaded. Imports nothing."""
-    module, _, path = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in path.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    return found
-
-
-def find_own(name: str, own_package: str) -> Any:
-    """The same, if it belongs to the submission, under whichever name its file was imported."""
-    module = name.partition(":")[0]
-    file = Path(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or "")
-    is_in_folder = _is_submissions(module) and any(
-        file.is_relative_to(folder) and "site-packages" not in file.relative_to(folder).parts
-        for folder in getattr(sys.modules.get(own_package), "__path__", ())
-    )
-    is_own = is_in_folder or name.startswith(
-        (f"{own_package}.", "algorithmic_efficiency.submissions.")
-    )
-    found = find(name) if is_own else None
-    # Not what the file has merely imported.
-    return found if kind_of(found) == name else None
-
-
-def _is_submissions(module: str | None) -> bool:
-    top, _, rest = (module or "builtins").partition(".")
-    if top == "algorithmic_efficiency":
-        return rest.startswith("submissions.")
-    return top not in _LIBRARIES
-
-
-def take_apart(value: Any, backend: Backend) -> Parts | None:
-    """None for what has no state to save, or none that can be reached."""
+def flatten(value: Any, backend: Backend) -> Parts | None:
+    """Returns the parts of `value`, or None if it has no state that can be reached."""
     if isinstance(value, dict):
         return Parts(list(value.items()), functools.partial(_refill_mapping, value))
     if isinstance(value, list | set | collections.deque):
@@ -81,17 +40,19 @@ def take_apart(value: Any, backend: Backend) -> Parts | None:
         return None
     if isinstance(value, functools.partial):
         return _partial_parts(value)
-    if parts := backend.take_apart(value):
+    if parts := backend.flatten(value):
         return parts
     if isinstance(value, random.Random):
-        return _through(value, value.getstate(), value.setstate)
+        return _single_state_parts(value, value.getstate(), value.setstate)
     if isinstance(value, np.random.RandomState):
-        return _through(value, value.get_state(legacy=False), value.set_state)
+        return _single_state_parts(value, value.get_state(legacy=False), value.set_state)
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
-        return _through(value, bits.state, functools.partial(setattr, bits, "state"))
+        return _single_state_parts(value, bits.state, functools.partial(setattr, bits, "state"))
     if hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict"):
-        return _through(value, value.state_dict(), value.load_state_dict)
+        if names.is_user_code(type(value).__module__):
+            return _attribute_and_state_dict_parts(value)
+        return _single_state_parts(value, value.state_dict(), value.load_state_dict)
     if isinstance(value, types.FunctionType):
         return _closure_parts(value)
     if isinstance(value, types.MethodType):
@@ -100,14 +61,14 @@ def take_apart(value: Any, backend: Backend) -> Parts | None:
     if (
         isinstance(value, types.SimpleNamespace)
         or dataclasses.is_dataclass(value)
-        or _is_submissions(type(value).__module__)
+        or names.is_user_code(type(value).__module__)
     ):
         return _attribute_parts(value)
     return None
 
 
-def hints(value: Any) -> dict[str, Any]:
-    """What `blank` needs besides the type's name, as JSON values."""
+def construction_arguments(value: Any) -> dict[str, Any]:
+    """Returns what `make_empty` needs besides the type's name, as JSON values."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return {"fields": list(value._fields)}
     if isinstance(value, collections.deque):
@@ -117,24 +78,24 @@ def hints(value: Any) -> dict[str, Any]:
     return {}
 
 
-def blank(name: str, hints: Mapping[str, Any], own_package: str) -> Any:
-    """An empty object of the named type, made without running its code. None if there is none."""
+def make_empty(name: str, arguments: Mapping[str, Any], submission_package: str) -> Any:
+    """Returns an empty object of the named type without running its code, or None if it cannot."""
     if name == "collections:deque":
-        return collections.deque(maxlen=hints.get("maxlen"))
-    if name == "collections:defaultdict" and hints.get("factory") in _FACTORIES:
-        return collections.defaultdict(_FACTORIES[hints["factory"]])
+        return collections.deque(maxlen=arguments.get("maxlen"))
+    if name == "collections:defaultdict" and arguments.get("factory") in _FACTORIES:
+        return collections.defaultdict(_FACTORIES[arguments["factory"]])
     if name in _EMPTY:
         return _EMPTY[name]()
-    kind = find(name)
-    if (fields := hints.get("fields")) is not None:
+    kind = names.find(name)
+    if (fields := arguments.get("fields")) is not None:
         if not (isinstance(kind, type) and issubclass(kind, tuple)):
             make_type: Callable[..., type] = collections.namedtuple
             kind = make_type(name.rpartition(":")[2].rpartition(".")[2], fields)
         return tuple.__new__(kind, [None] * len(fields))
-    own = find_own(name, own_package)
+    own = names.find_in_submission(name, submission_package)
     if isinstance(own, types.FunctionType):
         return own
-    # Submissions that restart their training make a new optimizer and a new schedule.
+    # Submissions that restart their training make a new optimizer and a new scheduler.
     is_optimizer = name.startswith("torch.optim.") and hasattr(kind, "load_state_dict")
     if isinstance(kind, type) and (own or is_optimizer or dataclasses.is_dataclass(kind)):
         with contextlib.suppress(TypeError):
@@ -159,7 +120,7 @@ def _refill_collection(collection: Any, items: Items) -> Any:
     return collection
 
 
-def _through(value: Any, state: Any, set_state: Callable[[Any], Any]) -> Parts:
+def _single_state_parts(value: Any, state: Any, set_state: Callable[[Any], Any]) -> Parts:
     def rebuild(items: Items) -> Any:
         set_state(items[0][1])
         return value
@@ -171,14 +132,14 @@ def _partial_parts(partial: Any) -> Parts:
     def set_state(state: tuple[Any, Any, Any]) -> None:
         partial.__setstate__((*state, vars(partial)))
 
-    return _through(partial, (partial.func, partial.args, partial.keywords), set_state)
+    return _single_state_parts(partial, (partial.func, partial.args, partial.keywords), set_state)
 
 
 def _closure_parts(function: types.FunctionType) -> Parts | None:
     module = function.__globals__.get("__name__", "")
     defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
     # An optax transformation keeps its hyperparameters in closures, and may have been made anew.
-    has_state = _is_submissions(module) or module.startswith("optax.")
+    has_state = names.is_user_code(module) or module.startswith("optax.")
     if not (has_state and (function.__closure__ or defaults)):
         return None
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -199,20 +160,49 @@ def _closure_parts(function: types.FunctionType) -> Parts | None:
     return Parts(contents, rebuild)
 
 
-def _attribute_parts(value: Any) -> Parts:
+def _attributes(value: Any) -> dict[str, Any]:
+    """Returns an object's attributes, whether they are in its `__dict__` or in slots."""
     attributes = dict(getattr(value, "__dict__", {}))
     for kind in type(value).__mro__:
         for name, member in vars(kind).items():
             if isinstance(member, types.MemberDescriptorType) and not name.startswith("__"):
                 with contextlib.suppress(AttributeError):
                     attributes[name] = getattr(value, name)
+    return attributes
+
+
+def _attribute_parts(value: Any) -> Parts:
+    attributes = _attributes(value)
 
     def rebuild(items: Items) -> Any:
         for name in attributes.keys() - {name for name, _ in items}:
             object.__delattr__(value, name)
         for name, content in items:
-            # This gets past a frozen dataclass too.
+            # Unlike setattr, this works on a frozen dataclass.
             object.__setattr__(value, name, content)
         return value
 
     return Parts(list(attributes.items()), rebuild)
+
+
+def _attribute_and_state_dict_parts(value: Any) -> Parts:
+    """Returns both, because a `state_dict` may leave attributes out, or reach beyond them."""
+    attributes = {f".{name}": content for name, content in _attributes(value).items()}
+    try:
+        state = value.state_dict()
+    except AttributeError:
+        # An object from `make_empty` has no state to report yet.
+        if any(content is not None for content in attributes.values()):
+            raise
+        state = None
+
+    def rebuild(items: Items) -> Any:
+        saved = dict(items)
+        saved_state = saved.pop("state")
+        for key, content in saved.items():
+            object.__setattr__(value, key.removeprefix("."), content)
+        # Last, so that it can recreate the attributes that could not be saved.
+        value.load_state_dict(saved_state)
+        return value
+
+    return Parts([*attributes.items(), ("state", state)], rebuild, optional=attributes.keys())

@@ -1,131 +1,138 @@
-"""Checkpoints on disk.
-
-checkpoint_<step>/ has a zip file for each rank and manifest.json, which names them and is written
-last: without it the folder does not count. A zip file holds state.json, the tree of codec.py, and
-the bytes of each array under their digest. Bytes that rank 0 has too are only in rank 0's file.
-"""
+"""Saves a trial's checkpoints, deletes those that are no longer wanted, and restores the newest."""
 
 import contextlib
+import dataclasses
 import json
 import logging
-import re
 import secrets
 import shutil
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from algorithmic_efficiency.backends.base import Backend
-from algorithmic_efficiency.checkpoint import codec, survey
+from algorithmic_efficiency.checkpoint import archive, codec, restorability
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import files, json_files
-
-FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
-_TREE = "state.json"
-_DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError)
 
 _log = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """Every rank makes the same calls."""
+    """The checkpoints of one trial. Every rank must make the same calls.
+
+    Unless `keep_all`, only the newest one and the newest one with evaluated weights are kept.
+    """
 
     def __init__(self, trial_folder: Path, backend: Backend, *, keep_all: bool = True) -> None:
         self._trial_folder, self._backend, self._keep_all = trial_folder, backend, keep_all
         self._rank = backend.topology.rank
         self._warned: set[str] = set()
-        self._start: tuple[survey.Outline, str] | None = None
+        self._initial: restorability.Outline | None = None
+        self._submission_package = ""
 
-    def note_start(self, state: dict[str, Any], own_package: str) -> None:
-        """Takes the state that a later launch restores over, and reports what cannot be saved."""
+    def note_start(self, state: dict[str, Any], submission_package: str) -> None:
+        """Records the shape of the initial state, and warns about what cannot be saved."""
         try:
-            self._start = survey.outline(state, self._backend), own_package
-            self._survey(state)
+            self._initial = restorability.outline(state, self._backend)
+            self._submission_package = submission_package
+            self._encode(state)
         except Exception as error:
             self._warn_once(f"Could not save a checkpoint: {type(error).__name__}: {error}")
 
-    def _survey(self, state: dict[str, Any]) -> survey.Survey:
-        initial, own_package = self._start or (survey.outline(state, self._backend), "")
-        found = survey.Survey(state, initial, self._backend, own_package)
-        for path in found.reset:
-            self._warn_once(f"Checkpoints cannot hold {path}: a resumed trial starts it afresh.")
-        return found
+    def _encode(self, state: dict[str, Any]) -> restorability.Encoded:
+        initial = self._initial or restorability.outline(state, self._backend)
+        encoded = restorability.encode_and_check(
+            state, initial, self._backend, self._submission_package
+        )
+        for warning in encoded.warnings:
+            self._warn_once(warning)
+        return encoded
 
     def save(self, step: int, state: dict[str, Any]) -> bool:
-        """Says whether it worked. A failure is a warning, and leaves earlier checkpoints whole."""
-        folder = self._trial_folder / f"checkpoint_{step}"
-        # A step can be saved twice, and the first files have to last until the second are whole.
+        """Saves `state`, and returns whether that worked.
+
+        A failure is logged as a warning, and leaves the earlier checkpoints as they are.
+        """
+        folder = archive.folder_of(self._trial_folder, step)
+        # A step can be saved twice, and the first files must last until the second are complete.
         name = f"rank_{self._rank}.{secrets.token_hex(4)}.zip"
-        encoder, tree, problem = codec.Encoder(self._backend), {}, None
+        is_evaluated = archive.is_evaluated(state.get("progress", {}))
+        trees: dict[str, Any] = {}
+        blobs: dict[str, np.ndarray] = {}
+        problem = None
         try:
-            found = self._survey(state)
-            if found.unrestorable:
-                # Written, it would stand in the way of the earlier ones, which do work.
+            encoded = self._encode(state)
+            if encoded.unrestorable:
+                # If it were written, resuming would try it instead of an earlier one that works.
                 problem = (
-                    f"{found.unrestorable[0]} could not be restored. While it is there, a resumed "
-                    "trial goes back to before it. Create that object in init_optimizer_state."
+                    f"{encoded.unrestorable[0]} could not be restored. While it is in the state, a "
+                    "resumed trial goes back to an earlier checkpoint. Create that object in "
+                    "init_optimizer_state."
                 )
             else:
-                encoder = codec.Encoder(self._backend, found.replacements)
-                tree = {key: encoder.encode(value, key) for key, value in state.items()}
+                trees[archive.STATE] = encoded.tree
+                if is_evaluated and (state_dict := self._state_dict(state["params"])) is not None:
+                    trees[archive.STATE_DICT] = encoded.encoder.encode(state_dict)
+                blobs = encoded.encoder.dump_arrays()
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-        on_first_rank = self._backend.on_first_rank(lambda: set(encoder.blobs))
-        if problem is None:
-            try:
-                folder.mkdir(exist_ok=True)
-                with files.replacing(folder / name) as file, zipfile.ZipFile(file, "w") as archive:
-                    archive.writestr(_TREE, json.dumps(tree))
-                    for digest, content in encoder.blobs.items():
-                        if self._rank == 0 or digest not in on_first_rank:
-                            archive.writestr(digest, content.data)
-            except OSError as error:
-                problem = str(error)
+        in_first_file = self._backend.on_first_rank(lambda: set(blobs))
+        if self._rank > 0:
+            blobs = {digest: blob for digest, blob in blobs.items() if digest not in in_first_file}
+        problem = problem or _write_zip(folder / name, trees, blobs)
         outcomes = self._backend.gather((name, problem))
-        problem = self._backend.on_first_rank(lambda: self._commit(folder, outcomes))
+        problem = self._backend.on_first_rank(lambda: _commit(folder, outcomes))
         if problem:
             self._warn_once(f"Could not save a checkpoint: {problem}")
+        else:
+            self._backend.on_first_rank(lambda: self._delete_others(step, is_evaluated))
         return problem is None
 
-    def _commit(self, folder: Path, outcomes: list[tuple[str, str | None]]) -> str | None:
-        names = [name for name, _ in outcomes]
-        problem = next((problem for _, problem in outcomes if problem), None)
+    def _state_dict(self, params: Any) -> dict[str, Any] | None:
+        # This runs the model's own hooks, and resuming does not need it.
         try:
-            if problem is None:
-                manifest = {"format_version": FORMAT_VERSION, "files": names}
-                json_files.write(folder / _MANIFEST, manifest)
-        except OSError as error:
-            problem = str(error)
-        with contextlib.suppress(OSError):
-            for path in list(folder.iterdir()):
-                if path.name != _MANIFEST and (path.name in names) == bool(problem):
-                    path.unlink()
-            # Only goes if it is empty.
-            folder.rmdir()
-        for other in self._folders() if problem is None else ():
-            if other != folder and not (self._keep_all and (other / _MANIFEST).exists()):
-                shutil.rmtree(other, ignore_errors=True)
-        return problem
+            return self._backend.state_dict(params)
+        except Exception as error:
+            self._warn_once(f"Checkpoints lack the weights' names: state_dict raised {error!r}.")
+            return None
 
-    def restore(self, template: dict[str, Any], own_package: str) -> dict[str, Any] | None:
-        """Loads the newest checkpoint that is whole over `template`. None if there is none."""
-        folders = self._backend.on_first_rank(
-            lambda: [folder for folder in self._folders() if (folder / _MANIFEST).exists()]
-        )
-        for folder in folders:
+    def _delete_others(self, step: int, is_evaluated: bool) -> None:
+        finished = archive.finished_folders(self._trial_folder)
+        kept = set(finished) if self._keep_all else {step}
+        if not (self._keep_all or is_evaluated):
+            earlier = (other for other in finished if other < step)
+            kept.add(next((s for s in earlier if archive.has_evaluated_weights(finished[s])), step))
+        for other, folder in archive.all_folders(self._trial_folder).items():
+            if other not in kept:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def restore(self, template: dict[str, Any], submission_package: str) -> dict[str, Any] | None:
+        """Restores the newest undamaged checkpoint over `template`. Returns None if none exists."""
+        folders = self._backend.on_first_rank(lambda: archive.finished_folders(self._trial_folder))
+        for folder in folders.values():
             with contextlib.ExitStack() as stack:
                 problem = None
                 try:
-                    archives = self._open(folder, stack)
-                    tree = json.loads(archives[0].read(_TREE))
-                except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
+                    opened = stack.enter_context(archive.Archive(folder, self._rank))
+                    # Before decoding, which changes the template.
+                    opened.verify()
+                except archive.DAMAGE as error:
                     problem = f"{type(error).__name__}: {error}"
                 if problem := next(filter(None, self._backend.gather(problem)), None):
                     self._warn_once(f"{folder} is damaged ({problem}). Trying the one before.")
                     continue
-                return self._decode(folder, archives, tree, template, own_package)
+                decoder = codec.Decoder(self._backend, opened.read_blob, submission_package)
+                try:
+                    nodes = opened.state.items()
+                    return {key: decoder.visit(node, template.get(key), key) for key, node in nodes}
+                except codec.UnrestorableError as error:
+                    raise InputError(
+                        f"Cannot resume from {folder}: it has {error}, which cannot be created "
+                        "from a checkpoint. Create that object in init_optimizer_state."
+                    ) from None
         if folders:
             raise InputError(
                 f"Every checkpoint in {self._trial_folder} is damaged. Restore one, or delete the "
@@ -133,44 +140,41 @@ class Checkpoints:
             )
         return None
 
-    def _open(self, folder: Path, stack: contextlib.ExitStack) -> list[zipfile.ZipFile]:
-        """This rank's file and rank 0's. Checked first, since decoding changes the template."""
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a newer release. Upgrade to resume it.")
-        names = dict.fromkeys([manifest["files"][self._rank], manifest["files"][0]])
-        archives = [stack.enter_context(zipfile.ZipFile(folder / Path(n).name)) for n in names]
-        if member := archives[0].testzip():
-            raise ValueError(f"wrong checksum of {member}")
-        return archives
-
-    def _decode(
-        self,
-        folder: Path,
-        archives: list[zipfile.ZipFile],
-        tree: dict[str, Any],
-        template: dict[str, Any],
-        own_package: str,
-    ) -> dict[str, Any]:
-        own = set(archives[0].namelist())
-        decoder = codec.Decoder(
-            self._backend, lambda name: archives[0 if name in own else -1].read(name), own_package
-        )
-        try:
-            return {key: decoder.decode(node, template.get(key), key) for key, node in tree.items()}
-        except codec.UnrestorableError as error:
-            raise InputError(
-                f"Cannot resume from {folder}: it has {error}, which a checkpoint cannot make. "
-                "Create that object in init_optimizer_state, where it can be filled."
-            ) from None
-
-    def _folders(self) -> list[Path]:
-        """Newest first."""
-        found = self._trial_folder.glob("checkpoint_*")
-        numbered = [path for path in found if re.fullmatch(r"checkpoint_[0-9]+", path.name)]
-        return sorted(numbered, key=lambda path: -int(path.name.partition("_")[2]))
-
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             _log.warning("%s", message)
+
+
+def _write_zip(path: Path, trees: dict[str, Any], blobs: dict[str, np.ndarray]) -> str | None:
+    """Writes one rank's file, and returns what went wrong, if anything."""
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with files.replacing(path) as file, zipfile.ZipFile(file, "w") as zip_file:
+            for name, tree in trees.items():
+                zip_file.writestr(name, json.dumps(tree))
+            for digest, content in blobs.items():
+                zip_file.writestr(digest, content.data)
+    except OSError as error:
+        return str(error)
+    return None
+
+
+def _commit(folder: Path, outcomes: list[tuple[str, str | None]]) -> str | None:
+    """Writes the manifest if every rank wrote its file, and otherwise returns the first problem."""
+    new_files = [name for name, _ in outcomes]
+    problem = next((problem for _, problem in outcomes if problem), None)
+    try:
+        if problem is None:
+            manifest = archive.Manifest(archive.FORMAT_VERSION, new_files)
+            json_files.write(folder / archive.MANIFEST, dataclasses.asdict(manifest))
+    except OSError as error:
+        problem = str(error)
+    with contextlib.suppress(OSError):
+        for path in list(folder.iterdir()):
+            is_unwanted = path.name in new_files if problem else path.name not in new_files
+            if is_unwanted and path.name != archive.MANIFEST:
+                path.unlink()
+        # This fails unless the folder is empty.
+        folder.rmdir()
+    return problem

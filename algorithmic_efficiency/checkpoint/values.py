@@ -1,4 +1,4 @@
-"""Small immutable values that JSON lacks, such as a dtype, as lists of JSON values and back."""
+"""Converts small immutable values that JSON lacks, such as a dtype, to JSON values and back."""
 
 import sys
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def _torch() -> Any:
-    # It is loaded wherever the state has one of its values.
+    # PyTorch is already imported if the state has one of its values.
     return sys.modules["torch"]
 
 
@@ -26,7 +26,7 @@ def _bounds(value: Any) -> list[Any]:
     return [value.start, value.stop, value.step]
 
 
-# By the type's name: the value's arguments, and what makes it from them.
+# For each type's name: a function that returns a value's arguments, and one that takes them.
 _KINDS: dict[str, tuple[Callable[[Any], list[Any]], Callable[..., Any]]] = {
     "builtins:complex": (lambda value: [value.real, value.imag], complex),
     "builtins:range": (_bounds, range),
@@ -39,7 +39,7 @@ _KINDS: dict[str, tuple[Callable[[Any], list[Any]], Callable[..., Any]]] = {
 
 
 def describe(value: Any) -> tuple[str, list[Any]] | None:
-    """None for any other value."""
+    """Returns the type's name and the arguments for `make`, or None for any other kind of value."""
     kind = f"{type(value).__module__}:{type(value).__qualname__}"
     if isinstance(value, np.dtype) and np.issubdtype(value, np.number) and value.isnative:
         kind = "numpy:dtype"

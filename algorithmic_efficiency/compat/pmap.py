@@ -68,7 +68,9 @@ class _DeviceAxis:
     def __init__(self, pipeline: StackingPipeline, *others: Any) -> None:
         super().__init__(pipeline.plain, *others)  # type: ignore[call-arg]
         self._plain: Any = super()
-        self._one_model = jax.jit(_one_model, out_shardings=sharding.replicated())
+        self._without_device_axis = jax.jit(
+            without_device_axis, out_shardings=sharding.replicated()
+        )
         self._copies_have_differed = False
 
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
@@ -98,10 +100,10 @@ class _DeviceAxis:
     def for_evaluation(
         self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState
     ) -> spec.ModelInitState:
-        return self._one_model(params, model_state)
+        return self._without_device_axis(params, model_state)
 
 
-def _one_model(params: Any, model_state: Any) -> tuple[Any, Any]:
+def without_device_axis(params: Any, model_state: Any) -> tuple[Any, Any]:
     """The first device's weights, and batch statistics that are averaged over all devices."""
 
     def average(leaf: jax.Array) -> jax.Array:

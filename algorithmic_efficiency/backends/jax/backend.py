@@ -122,17 +122,25 @@ class JaxBackend(Backend):
     def all_finite(self, params: Any) -> bool:
         return all(np.isfinite(leaf).all() for leaf in self.to_host(jax.tree.leaves(params)))
 
-    def dump_array(self, array: jax.Array) -> tuple[np.ndarray, dict[str, Any]]:
+    def dump_array(self, array: Any, *, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
         return state.dump_array(array)
 
-    def load_array(self, content: bytes, facts: dict[str, Any], template: Any) -> jax.Array:
+    def load_array(
+        self,
+        content: bytes,
+        facts: dict[str, Any],
+        template: Any,
+        *,
+        may_overwrite: bool,
+        base: Any,
+    ) -> jax.Array:
         return state.load_array(content, facts, template)
 
     def memory_id(self, array: jax.Array) -> int:
         return id(array)
 
-    def take_apart(self, value: Any) -> Parts | None:
-        return state.take_apart(value)
+    def flatten(self, value: Any) -> Parts | None:
+        return state.flatten(value)
 
     def _share(self, row: np.ndarray) -> jax.Array:
         """Starts sending `row` to all processes. The result has one for each device."""

@@ -1,4 +1,4 @@
-"""Arrays and custom tree nodes as checkpoints store them."""
+"""Converts arrays and custom pytree nodes to what checkpoints store, and back."""
 
 import dataclasses
 from typing import Any
@@ -29,6 +29,10 @@ def dump_array(array: jax.Array) -> tuple[np.ndarray, dict[str, Any]]:
     else:
         shard_shape = array.sharding.shard_shape(array.shape)
         facts["split_axes"] = [a != b for a, b in zip(shard_shape, array.shape, strict=True)]
+        facts["shard_shape"] = list(shard_shape)
+        facts["shard_starts"] = [
+            [axis.start or 0 for axis in shard.index] for shard in array.addressable_shards
+        ]
         shards = [np.asarray(shard.data) for shard in array.addressable_shards]
         # Under pmap, most arrays are the same on every device.
         is_repeated = len({shard.tobytes() for shard in shards}) == 1
@@ -69,7 +73,8 @@ def _from_shards(
     return jax.make_array_from_single_device_arrays(shape, placement, placed)
 
 
-def take_apart(value: Any) -> Parts | None:
+def flatten(value: Any) -> Parts | None:
+    """Returns the children of a registered pytree node, and None for anything else."""
     # These are saved by their attributes, since their static fields can change too.
     is_library = type(value).__module__.startswith(("flax.", "jax.", "optax."))
     if dataclasses.is_dataclass(value) or (hasattr(value, "__dict__") and not is_library):

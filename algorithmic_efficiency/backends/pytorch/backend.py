@@ -156,17 +156,30 @@ class PyTorchBackend(Backend):
     def all_finite(self, params: torch.nn.Module) -> bool:
         return all(parameter.isfinite().all() for parameter in params.parameters())
 
-    def dump_array(self, array: torch.Tensor) -> tuple[np.ndarray, dict[str, Any]]:
-        return state.dump_tensor(array)
+    def dump_array(self, array: Any, *, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
+        return state.dump_tensor(array, shares_memory)
 
-    def load_array(self, content: bytes, facts: dict[str, Any], template: Any) -> torch.Tensor:
-        return state.load_tensor(content, facts, template, self.device)
+    def load_array(
+        self,
+        content: bytes,
+        facts: dict[str, Any],
+        template: Any,
+        *,
+        may_overwrite: bool,
+        base: Any,
+    ) -> torch.Tensor:
+        return state.load_tensor(
+            content, facts, template, may_overwrite=may_overwrite, base=base, device=self.device
+        )
 
     def memory_id(self, array: torch.Tensor) -> int:
-        return array.untyped_storage().data_ptr()
+        return state.memory_id(array)
 
-    def take_apart(self, value: Any) -> Parts | None:
-        return state.take_apart(value)
+    def flatten(self, value: Any) -> Parts | None:
+        return state.flatten(value)
+
+    def state_dict(self, params: torch.nn.Module) -> dict[str, Any]:
+        return state.plain_state_dict(params)
 
     def _gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.topology.world_size
