@@ -1,4 +1,4 @@
-"""The facts about a workload that need no framework. Its folder's `__init__.py` lists them."""
+"""Describes a workload without importing a framework. Its `__init__.py` lists its specs."""
 
 import dataclasses
 from typing import Any, Self
@@ -9,35 +9,73 @@ from algorithmic_efficiency.spec import LossType
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WorkloadSpec:
+    """A workload's name, dataset, model options and evaluation settings.
+
+    Args:
+        name: The name in logs and reports, and for a bundled workload the value of --workload.
+        base: The workload that this one is a variant of, or else `name` again. If the submission's
+            `get_batch_size` rejects `name`, it is asked for `base`. It also names a bundled
+            workload's folder.
+        summary: One line for `algoeff list`.
+        dataset: The key of its recipe in prepare.py's `RECIPES`. Variants share a dataset.
+        bundled_data: Whether the data is made in the cache on first use.
+        model: A frozen dataclass of model options, whose fields --workload_options can replace.
+        loss_type: What submissions get as `workload.loss_type`.
+        dropout_rate: The rate that applies unless the submission chooses one.
+        train_mean: The mean with which the inputs are normalised, as submissions see it.
+        train_stddev: The standard deviation that goes with it.
+        batch_size: The global training batch size. With None, the submission chooses.
+        eval_batch_size: The global evaluation batch size.
+        max_eval_shard_size: A limit on one device's part of an evaluation batch, to save memory.
+            No metric depends on it.
+        num_eval_train_examples: How many training examples the train metrics are computed on.
+        compile_by_default: Whether PyTorch compiles the model when --torch_compile is not given.
+        custom_goal: The metric, target and budget, for a workload that no benchmark version has.
+        source_hash: The hash of the Python files of a folder that was named by its path. The
+            harness sets this.
+
+    Example:
+        >>> from algorithmic_efficiency.rules import goal_in_steps
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class Model:
+        ...     width: int = 64
+        >>> toy = WorkloadSpec(
+        ...     name="toy", base="toy", summary="An MLP", dataset="toy", model=Model(),
+        ...     loss_type=LossType.SOFTMAX_CROSS_ENTROPY, batch_size=64, eval_batch_size=500,
+        ...     num_eval_train_examples=500,
+        ...     custom_goal=goal_in_steps("accuracy", 0.95, steps=2000, eval_period=50),
+        ... )
+        >>> wide = toy.variant("wide", "with a width of 256", width=256)
+        >>> wide.name, wide.summary, wide.model.width
+        ('toy_wide', 'toy with a width of 256', 256)
+    """
+
     name: str
-    # The workload's folder, and the name that `get_batch_size` is asked for if it rejects `name`.
     base: str
     summary: str
-    # Names the prepared data. Variants share their base's.
     dataset: str
-    # True where the data is made in the cache on first use.
     bundled_data: bool = False
-    # A frozen dataclass, whose fields --workload_options can replace.
     model: Any
     loss_type: LossType
     dropout_rate: float = 0.0
     train_mean: float | tuple[float, ...] | None = None
     train_stddev: float | tuple[float, ...] | None = None
-    # Set where the workload, not the submission, chooses the batch size.
     batch_size: int | None = None
     eval_batch_size: int
-    # Bounds a device's share of an evaluation batch, to save memory. No metric depends on it.
     max_eval_shard_size: int | None = None
     num_eval_train_examples: int
-    # Whether PyTorch compiles the model when --torch_compile is not spelled out.
     compile_by_default: bool = False
-    # Only for a workload that no benchmark version has.
     custom_goal: Goal | None = None
-    # Of the Python files of a folder that was named by its path. The registry sets this.
     source_hash: str | None = None
 
     def variant(self, suffix: str, change: str, **model: Any) -> Self:
-        """`change` follows the name in the summary. `model` has the options that differ."""
+        """Returns a copy with other model options.
+
+        Args:
+            suffix: Appended to the name, after an underscore.
+            change: Says what differs. The new summary is the old name followed by this.
+            **model: The model options to replace.
+        """
         return dataclasses.replace(
             self,
             name=f"{self.name}_{suffix}",

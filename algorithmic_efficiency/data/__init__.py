@@ -1,1 +1,1 @@
-"""Preparing data, and reading it as batches. NumPy only."""
+"""Preparing data and reading it in batches, with NumPy and neither framework."""

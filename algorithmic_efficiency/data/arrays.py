@@ -1,4 +1,4 @@
-"""The pipeline of a workload whose examples all have one shape."""
+"""A ready-made pipeline for datasets whose examples all have the same shape."""
 
 import numpy as np
 
@@ -9,7 +9,32 @@ from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 
 class ArrayPipeline(Pipeline):
-    """Reads two arrays of each split, with a row for each example."""
+    """Serves the arrays `<split>/inputs` and `<split>/targets` in padded batches.
+
+    Both have one row for each example. A subclass must define `metrics`, and may override
+    `preprocess`. To read other arrays, set `inputs_array` and `targets_array`.
+
+    Args:
+        spec: The workload.
+        prepared: Its data, with at least one example in each split.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from algorithmic_efficiency import metrics
+        >>> from algorithmic_efficiency.data.writer import writing
+        >>> with writing(Path("toy"), "toy", origin={}) as output:
+        ...     for split in SPLITS:
+        ...         output.append(f"{split}/inputs", np.array([[10], [20], [30]], np.uint8))
+        ...         output.append(f"{split}/targets", np.array([0, 1, 1]))
+        >>> class Scaled(ArrayPipeline):
+        ...     def preprocess(self, inputs):
+        ...         return inputs / 10
+        ...     def metrics(self, split):
+        ...         return metrics.Classification()
+        >>> batch = Scaled(None, Prepared(Path("toy"))).assemble("test", np.array([2, 0]), 3)
+        >>> batch["inputs"].tolist(), batch["weights"].tolist()
+        ([[3.0], [1.0], [0.0]], [True, True, False])
+    """
 
     inputs_array = "inputs"
     targets_array = "targets"
@@ -27,7 +52,7 @@ class ArrayPipeline(Pipeline):
                 )
 
     def preprocess(self, inputs: np.ndarray) -> np.ndarray:
-        """From stored rows to what the model takes."""
+        """Returns the model's inputs for these stored rows. By default, they are unchanged."""
         return inputs
 
     def size(self, split: str) -> int:
@@ -42,7 +67,7 @@ class ArrayPipeline(Pipeline):
 
 
 def _padded(rows: np.ndarray, size: int) -> np.ndarray:
-    """In the types that both frameworks compute with."""
+    """Returns `rows` as float32 or int64, padded with zeros to `size` rows."""
     padded = np.zeros((size, *rows.shape[1:]), np.float32 if rows.dtype.kind == "f" else np.int64)
     padded[: len(rows)] = rows
     return padded

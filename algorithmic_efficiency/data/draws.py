@@ -1,4 +1,4 @@
-"""Random numbers for augmentation, as a function of the seed and a position in the stream."""
+"""Random numbers for augmentation that depend only on the seed and the example's position."""
 
 import numpy as np
 
@@ -7,7 +7,21 @@ _WORDS = 4
 
 
 def uniforms(seed: int, position: int, examples: int, each: int) -> np.ndarray:
-    """(examples, each) numbers in [0, 1). A row is the same whichever call it is part of."""
+    """Returns uniform numbers in [0, 1), with shape (examples, each).
+
+    An example gets the same row whichever batch or device it is in.
+
+    Args:
+        seed: Usually `Draw.seed`.
+        position: The first example's position in the training stream, usually `Draw.position`.
+        examples: The number of consecutive examples.
+        each: How many numbers each example needs.
+
+    Example:
+        >>> whole = uniforms(seed=7, position=0, examples=4, each=2)
+        >>> np.array_equal(uniforms(seed=7, position=2, examples=2, each=2), whole[2:])
+        True
+    """
     blocks = -(-each // _WORDS)
     words = np.random.Philox(key=seed, counter=position * blocks).random_raw(
         (examples, blocks * _WORDS)

@@ -1,17 +1,21 @@
-"""One .npy file that grows along its first axis, and is hashed as it does."""
+"""A .npy file that is appended to along its first axis, and hashed as it is written."""
 
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+
+from algorithmic_efficiency.data.store import ArrayEntry
 
 _BLOCK_BYTES = 8 << 20
 
 
 class GrowingArray:
-    """Starts with no rows, but writes over what an interrupted attempt left, which it may adopt."""
+    """An array on disk that starts with no rows.
+
+    If an interrupted attempt left the file, its rows are overwritten, unless `adopt` keeps them.
+    """
 
     def __init__(self, path: Path, dtype: np.dtype, row_shape: tuple[int, ...]) -> None:
         self.path, self.dtype, self.row_shape = path, dtype, row_shape
@@ -39,7 +43,7 @@ class GrowingArray:
         self.rows += len(rows)
 
     def digest_of(self, rows: int) -> "hashlib._Hash":
-        """The hash that the array would have if it took in what the file has up to `rows`."""
+        """Returns the hash that the array would have if it adopted the file's first `rows` rows."""
         digest = self._digest.copy()
         left = (rows - self.rows) * self._row_bytes
         while left > 0 and (block := self.file.read(min(left, _BLOCK_BYTES))):
@@ -49,21 +53,25 @@ class GrowingArray:
         return digest
 
     def adopt(self, rows: int, digest: "hashlib._Hash") -> None:
+        """Keeps the file's first `rows` rows, whose hash `digest_of` returned."""
         self.rows, self._digest = rows, digest
         self.file.seek(self._start + self.nbytes)
 
     def read(self) -> np.ndarray:
+        """Returns the rows so far, memory-mapped."""
         self.file.flush()
         shape = (self.rows, *self.row_shape)
         if not self.nbytes:
             return np.empty(shape, self.dtype)
         return np.asarray(np.memmap(self.path, self.dtype, "r", self._start, shape))
 
-    def entry(self) -> dict[str, Any]:
+    def entry(self) -> ArrayEntry:
+        """Returns the array's entry in the manifest."""
         shape = [self.rows, *self.row_shape]
         return {"dtype": self.dtype.str, "shape": shape, "sha256": self._digest.hexdigest()}
 
     def finish(self) -> None:
+        """Writes the final shape into the header, and flushes the file to disk."""
         self.file.truncate()
         # NumPy pads the header so that the first axis can grow without moving the data.
         self.file.seek(0)

@@ -1,6 +1,7 @@
-"""From a workload and --data_dir to its prepared data, making that first where a run may."""
+"""Finds a workload's prepared data, and creates it first if that needs no download."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import logging
@@ -14,22 +15,33 @@ from algorithmic_efficiency.data import store, writer
 from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import json_files
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 _log = logging.getLogger(__name__)
 
-# Prepared data has a folder of its own, as the official set-up uses the names ogbg and mnist too.
+# Prepared data goes in a subfolder, because the official set-up also has folders such as ogbg/.
 SUBFOLDER = "algoeff"
-# Up to this size a source is known by its bytes; beyond it, by its files' sizes and times.
-_MAX_HASHED_BYTES = 64 << 20
-# A run replaces its own copy of a changed source only up to this size.
+# A source up to this size is hashed. For a larger one, file sizes and times are compared.
+MAX_HASHED_BYTES = 64 << 20
+# When a source changes, a run replaces the converted copy only if the copy is no larger than this.
 MAX_REPLACED_BYTES = 1 << 30
 
 
 def open_data(
     spec: WorkloadSpec, preparer: ModuleType, data_dir: Path, flags: Options | None = None
 ) -> Prepared:
-    """The data of a run. Makes a mini or converts an official folder, and never downloads."""
+    """Opens the data for a run. It may generate a mini or convert a folder, but never downloads.
+
+    Args:
+        spec: The workload.
+        preparer: The workload's prepare.py.
+        data_dir: The value of --data_dir.
+        flags: The run's flags, of which the recipe's `run_flags` are used.
+
+    Raises:
+        InputError: If there is no usable data. The message has the command that prepares it.
+    """
     recipe: Bundled | External = preparer.RECIPES[spec.dataset]
     data_dir = data_dir.expanduser()
     folder = find_prepared(spec.dataset, data_dir)
@@ -43,9 +55,9 @@ def open_data(
         return data
     given = flags or {}
     options = {option: given[flag] for flag, option in recipe.run_flags.items() if given.get(flag)}
-    # What the user prepared is never replaced unasked.
-    is_the_users = folder and _is_the_users(folder)
-    if not is_the_users and (source := convertible(recipe, data_dir, options)):
+    # A run never replaces data that the user prepared.
+    prepared_by_user = folder and _was_prepared_by_user(folder)
+    if not prepared_by_user and (source := convertible(recipe, data_dir, options)):
         data = _open_converted(spec.dataset, source, data_dir)
     elif folder:
         data = _open(folder, spec)
@@ -56,13 +68,13 @@ def open_data(
 
 
 def convertible(recipe: External, data_dir: Path, options: Options) -> Source | None:
-    """What a run would convert by itself."""
+    """Returns the raw data in `data_dir` that a run would convert automatically, if any."""
     source = find_source(recipe, data_dir, options) if data_dir.is_dir() else None
     return source if source and source.is_offline else None
 
 
 def existing_folder(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) -> Path:
-    """Where the workload's data is, the cache included. Makes nothing."""
+    """Returns the folder of the workload's data, which may be in the cache. Creates nothing."""
     recipe: Bundled | External = preparer.RECIPES[spec.dataset]
     if folder := find_prepared(spec.dataset, data_dir):
         return folder
@@ -76,6 +88,7 @@ def existing_folder(spec: WorkloadSpec, preparer: ModuleType, data_dir: Path) ->
 
 
 def cache_dir() -> Path:
+    """Returns $ALGOEFF_CACHE_DIR, or else the user's cache folder."""
     if chosen := os.environ.get("ALGOEFF_CACHE_DIR"):
         return Path(chosen).expanduser()
     import platformdirs
@@ -84,16 +97,17 @@ def cache_dir() -> Path:
 
 
 def destination(dataset: str, data_dir: Path) -> Path:
+    """Returns the folder into which the dataset is prepared."""
     return data_dir / SUBFOLDER / dataset
 
 
 def find_prepared(dataset: str, data_dir: Path) -> Path | None:
-    """The dataset's folder, whether `data_dir` is that folder, its parent or its grandparent."""
+    """Returns the dataset's folder. `data_dir` may be it, its parent or its grandparent."""
     try:
         if folder := writer.complete_copy(destination(dataset, data_dir)):
             return folder
         for folder in (data_dir / dataset, data_dir):
-            if _peek(folder).get("dataset") == dataset:
+            if _peek(folder).dataset == dataset:
                 return folder
     except OSError as error:
         raise InputError(f"Cannot read --data_dir={data_dir}: {error.strerror}.") from None
@@ -101,6 +115,7 @@ def find_prepared(dataset: str, data_dir: Path) -> Path | None:
 
 
 def find_source(recipe: External, path: Path, options: Options) -> Source | None:
+    """Returns the raw data that the recipe recognises at `path`, if any."""
     try:
         return recipe.find(path, options)
     except OSError as error:
@@ -108,16 +123,17 @@ def find_source(recipe: External, path: Path, options: Options) -> Source | None
 
 
 def is_writable(folder: Path) -> bool:
-    """Whether `folder` may be written or made. Missing write bits bind the superuser too."""
+    """Returns whether `folder` can be written or created. Even root respects a read-only mode."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     return bool(existing.stat().st_mode & 0o222) and os.access(existing, os.W_OK)
 
 
 def fingerprint(source: Source, options: Options) -> str:
+    """Returns a hash that changes when the source's files or the options do."""
     digest = hashlib.sha256(json.dumps(dict(options), sort_keys=True).encode())
     digest.update(source.stamp.encode())
     try:
-        small = sum(path.stat().st_size for path in source.files) <= _MAX_HASHED_BYTES
+        small = sum(path.stat().st_size for path in source.files) <= MAX_HASHED_BYTES
         for path in source.files:
             if small:
                 with path.open("rb") as file:
@@ -131,6 +147,7 @@ def fingerprint(source: Source, options: Options) -> str:
 
 
 def make_bundled(folder: Path, dataset: str, recipe: Bundled) -> None:
+    """Generates a bundled dataset in `folder`. The caller holds `writer.exclusive`."""
     _log.info("Making %s in %s", dataset, folder)
     origin = {"source": "bundled", "fingerprint": recipe.content_hash}
     with writer.writing(folder, dataset, origin) as output:
@@ -139,6 +156,7 @@ def make_bundled(folder: Path, dataset: str, recipe: Bundled) -> None:
 
 
 def convert(folder: Path, dataset: str, source: Source, origin: dict[str, Any]) -> None:
+    """Converts raw data into `folder`. The caller holds `writer.exclusive`."""
     _log.info("Converting %s into %s", source.path, folder)
     with writer.writing(folder, dataset, {"source": str(source.path.absolute()), **origin}) as out:
         source.convert(out)
@@ -191,6 +209,7 @@ def _open_cached(dataset: str, recipe: Bundled) -> Prepared:
 
 
 def _open_converted(dataset: str, source: Source, data_dir: Path) -> Prepared:
+    """Opens the converted copy of `source`, converting first if it is missing or outdated."""
     identity = fingerprint(source, {})
     beside, cached = destination(dataset, data_dir), _cached_folder(dataset, identity)
     if data := _open_if_current(beside, identity) or _open_if_current(cached, identity):
@@ -198,7 +217,7 @@ def _open_converted(dataset: str, source: Source, data_dir: Path) -> Prepared:
     folder = beside if is_writable(beside.parent) else cached
     with writer.exclusive(folder):
         # Another run, or the user, may have made it while this one waited.
-        if _is_the_users(beside):
+        if _was_prepared_by_user(beside):
             return Prepared(beside)
         if not _open_if_current(folder, identity):
             if folder.exists():
@@ -209,7 +228,11 @@ def _open_converted(dataset: str, source: Source, data_dir: Path) -> Prepared:
 
 
 def _refuse_to_replace_if_large(folder: Path, source: Source) -> None:
-    """The user may have deleted raw files to make room, and hours of work would go with them."""
+    """Raises InputError if `folder` holds more than `MAX_REPLACED_BYTES`.
+
+    The source may have changed only because the user deleted raw files to make room. Replacing the
+    copy would then lose hours of work.
+    """
     with contextlib.suppress(store.DamagedError):
         data = Prepared(folder)
         if sum(data.array(name).nbytes for name in data.names) > MAX_REPLACED_BYTES:
@@ -221,6 +244,7 @@ def _refuse_to_replace_if_large(folder: Path, source: Source) -> None:
 
 
 def _open_if_current(folder: Path, identity: str) -> Prepared | None:
+    """Returns the data in `folder` if it is undamaged and has the fingerprint `identity`."""
     try:
         data = Prepared(folder)
     except store.DamagedError:
@@ -228,21 +252,28 @@ def _open_if_current(folder: Path, identity: str) -> Prepared | None:
     return data if data.origin.get("fingerprint") == identity else None
 
 
-def _is_the_users(folder: Path) -> bool:
-    """Whether `folder` exists, and is anything but a run's own copy of an official folder."""
-    origin = _peek(folder).get("origin")
-    return folder.exists() and not (isinstance(origin, dict) and origin.get("automatic"))
+def _was_prepared_by_user(folder: Path) -> bool:
+    """Returns whether `folder` exists, and is not a copy that a run converted automatically."""
+    return folder.exists() and not _peek(folder).origin.get("automatic")
 
 
-def _peek(folder: Path) -> dict[str, Any]:
-    """The manifest, unchecked. Empty where there is none."""
+@dataclasses.dataclass
+class _ManifestHeader:
+    dataset: str | None = None
+    origin: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def _peek(folder: Path) -> _ManifestHeader:
+    """Returns what the folder's manifest says it holds, or an empty header if it has none."""
     try:
-        return store.read_json_object(folder / store.MANIFEST)
-    except (OSError, ValueError):
-        return {}
+        path = folder / store.MANIFEST
+        return json_files.read(path, _ManifestHeader, limit_mib=store.MAX_MANIFEST_MIB)
+    except InputError:
+        return _ManifestHeader()
 
 
 def _differs_from_pin(dataset: str, recipe: Bundled, content_hash: str) -> str | None:
+    """Returns why the data is unofficial, or None if it has the recipe's content hash."""
     if content_hash == recipe.content_hash:
         return None
     return (

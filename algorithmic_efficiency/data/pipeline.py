@@ -1,6 +1,6 @@
-"""What a workload's `data.py` supplies: how examples become fixed-shape shards, and its metrics.
+"""The base class for a workload's data.py, which turns examples into batches and metrics.
 
-A shard is one device's part of a batch. Order, sharding and resuming are in streams.py.
+A shard is one device's part of a batch. Shuffling, sharding and resuming are in streams.py.
 """
 
 import abc
@@ -22,29 +22,66 @@ Batch = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Draw:
-    """Where a training shard lies in the stream.
+    """The seed and position from which a training shard's augmentation takes its randomness.
 
-    Random choices must be a function of the seed and a position, so that they are the same after a
-    resume and for any number of devices and workers.
+    Derive every random choice from these. The batches are then the same after resuming, and for any
+    number of devices and workers.
+
+    Args:
+        seed: The seed of the training stream.
+        position: How many examples of the stream come before this shard.
+        batch_position: How many come before the global batch, for a choice that the whole batch
+            shares, such as the weight of mixup.
+        batch: The example indices of every shard of the global batch.
+
+    Example:
+        >>> from algorithmic_efficiency.data.draws import uniforms
+        >>> draw = Draw(seed=0, position=64, batch_position=64, batch=[np.array([5, 9, 2])])
+        >>> is_mirrored = uniforms(draw.seed, draw.position, examples=3, each=1) < 0.5
+        >>> is_mirrored.shape
+        (3, 1)
     """
 
     seed: int
-    # Of the shard's first example, counted from the start of the stream.
     position: int
-    # The same for the global batch, and the examples of all its shards.
     batch_position: int
     batch: Sequence[np.ndarray]
 
 
 class Pipeline(abc.ABC):
+    """Makes NumPy batches from prepared data, for both frameworks.
+
+    A subclass defines `size`, `assemble` and `metrics`. If all examples have the same shape,
+    `ArrayPipeline` already has the first two.
+
+    Args:
+        spec: The workload.
+        prepared: Its data. `prepared.array(name)` returns an array that the recipe wrote.
+
+    Example:
+        >>> from algorithmic_efficiency import metrics
+        >>> class Parity(Pipeline):
+        ...     def size(self, split):
+        ...         return 100
+        ...     def assemble(self, split, indices, shard_size):
+        ...         numbers = np.pad(indices, (0, shard_size - len(indices)))
+        ...         is_real = np.arange(shard_size) < len(indices)
+        ...         return {"inputs": numbers, "targets": numbers % 2, "weights": is_real}
+        ...     def metrics(self, split):
+        ...         return metrics.Classification()
+        >>> batch = Parity(spec=None, prepared=None).assemble("train", np.array([7, 4]), 3)
+        >>> batch["targets"].tolist(), batch["weights"].tolist()
+        ([1, 0, 0], [True, True, False])
+    """
+
     # The width of the model's last layer.
     num_outputs: int
-    # True where one core cannot keep up with a GPU. The pipeline then fills its shards through
-    # `workers.each`, with code that spends its time outside the interpreter's lock.
+    # Set this if one core cannot make batches fast enough for a GPU. Then fill each shard through
+    # `workers.each`, with code that releases the GIL.
     has_costly_examples = False
-    # A trial sets this. No batch may depend on the number.
+    # The harness sets this before training. No batch may depend on the number of workers.
     workers = Workers()
-    # The global size of a training batch, for an `order` that depends on it. A trial sets this.
+    # The global training batch size, for an `order` that depends on it. The harness sets this too.
     batch_size = 32
 
     def __init__(self, spec: WorkloadSpec, prepared: Prepared) -> None:
@@ -52,39 +89,50 @@ class Pipeline(abc.ABC):
         self.prepared = prepared
 
     @abc.abstractmethod
-    def size(self, split: str) -> int: ...
+    def size(self, split: str) -> int:
+        """Returns the number of examples in the split."""
 
     def order(self, seed: int, epoch: int, offset: int) -> Iterator[np.ndarray]:
-        """An epoch of the train split, without its first `offset` examples, in pieces."""
+        """Yields one epoch's example indices, in one or more arrays, without the first `offset`."""
         yield seeds.permutation(seed, epoch, self.size("train"))[offset:]
 
     def train_sample(self, seed: int, count: int) -> np.ndarray:
-        """The examples of the train split that are evaluated."""
+        """Returns the indices of the `count` training examples that an evaluation uses."""
         return np.sort(seeds.permutation(seed, 0, self.size("train"))[:count])
 
     def capacity(self, shard_size: int) -> int:
-        """The most examples that a training shard holds. More than its size if rows are packed."""
+        """Returns the most examples that a training shard holds. Packed rows hold several."""
         return shard_size
 
     def fit(self, split: str, indices: np.ndarray, shard_size: int) -> int:
-        """How many of these examples, from the first, go in one shard. At least one."""
+        """Returns how many of the first of these examples fit in one shard: at least one."""
         return min(len(indices), shard_size)
 
     def fit_training(self, indices: np.ndarray, shard_size: int, position: int) -> int:
-        """As `fit`, of `capacity` examples, the first of which is at `position` in the stream."""
+        """Returns how many of the first of these examples fit in one training shard.
+
+        `indices` has `capacity` examples, and the first is at `position` in the stream.
+        """
         return self.fit("train", indices, shard_size)
 
     @abc.abstractmethod
     def assemble(self, split: str, indices: np.ndarray, shard_size: int) -> Batch:
-        """These examples, which may be none, and then padding up to the shard's fixed shapes."""
+        """Returns a shard with these examples, padded to the same shapes as every other shard.
+
+        Args:
+            split: "train", "validation" or "test".
+            indices: The examples' indices in the split. It may be empty.
+            shard_size: The batch size of one device.
+        """
 
     def assemble_training(self, indices: np.ndarray, shard_size: int, draw: Draw) -> Batch:
-        """As `assemble`, with what only training gets: augmentation and packing."""
+        """Returns a training shard. Override this to add augmentation or packing to `assemble`."""
         return self.assemble("train", indices, shard_size)
 
     def join(self, shards: Sequence[Batch]) -> Batch:
-        """The shards of several devices as one batch, along the first axis."""
+        """Concatenates the shards of several devices along the first axis."""
         return {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
 
     @abc.abstractmethod
-    def metrics(self, split: str) -> Metrics: ...
+    def metrics(self, split: str) -> Metrics:
+        """Returns the object that computes the split's metrics."""

@@ -1,4 +1,4 @@
-"""Making batches ahead of their use."""
+"""Threads that make batches before the training loop asks for them."""
 
 import collections
 import os
@@ -11,13 +11,13 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-# More threads than this would mostly wait for the interpreter's lock.
+# More threads than this would mostly wait for the GIL.
 _MAX_DEFAULT_WORKERS = 32
 _BURST_S = 0.002
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
-    """`map`, in order, with threads that work a little ahead. With 0 workers there are none."""
+    """Yields `function(item)` in order, computed a little ahead by `workers` threads, if any."""
     if not workers:
         yield from _in_bursts(map(function, items))
         return
@@ -35,7 +35,10 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> G
 
 
 def _in_bursts(results: Iterable[R]) -> Generator[R]:
-    """Makes cheap results several at a time. The first after a step, on cold caches, costs most."""
+    """Yields the results, computing cheap ones several at a time.
+
+    The first batch after a training step is the slowest to make, because the CPU's caches are cold.
+    """
     ready: collections.deque[R] = collections.deque()
     start = time.perf_counter()
     for result in results:
@@ -48,9 +51,9 @@ def _in_bursts(results: Iterable[R]) -> Generator[R]:
 
 
 class Workers:
-    """Threads that share the examples of a shard. With 0 there are none.
+    """Threads that divide a shard's examples among them. With a count of 0, no thread starts.
 
-    They work within a batch, not on a batch each, so that memory does not grow with their number.
+    They all work on the same batch, so memory does not grow with their number.
     """
 
     def __init__(self, count: int = 0) -> None:
@@ -59,7 +62,7 @@ class Workers:
 
     def each(self, function: Callable[[int], object], rows: int) -> None:
         """Calls `function` once with each number below `rows`, in any order, and waits for all."""
-        # Threads take rows from one iterator, so a slow row holds up no other.
+        # Threads take rows from one iterator, so a slow row does not delay the others.
         remaining = iter(range(rows))
 
         def work() -> None:
@@ -81,14 +84,17 @@ Cores = tuple[str, frozenset[int]]
 
 
 def own_cores() -> Cores:
-    """This process's host, and the cores that it may run on."""
+    """Returns this process's host name, and the cores that it may run on."""
     if hasattr(os, "sched_getaffinity"):
         return socket.gethostname(), frozenset(os.sched_getaffinity(0))
     return socket.gethostname(), frozenset(range(os.cpu_count() or 1))
 
 
 def default_workers(own: Cores, all_ranks: Sequence[Cores]) -> int:
-    """This rank's share of its cores. Slurm may give each rank its own, and torchrun does not."""
+    """Returns this rank's fair share of the cores that it may run on, as a number of threads.
+
+    Slurm may give each rank its own cores. Under torchrun, the ranks of a host share all of them.
+    """
     neighbours = [cores for host, cores in all_ranks if host == own[0]]
     share = sum(1 / sum(core in cores for cores in neighbours) for core in own[1])
     return max(1, min(round(share), _MAX_DEFAULT_WORKERS))

@@ -1,4 +1,4 @@
-"""The rows of one part, which wait on disk until the parts before it have joined the arrays."""
+"""Holds a converted part's rows on disk until the parts before it have been appended."""
 
 import contextlib
 import errno
@@ -21,22 +21,25 @@ _BLOCK_BYTES = 8 << 20
 
 
 class PartOutput:
-    """What the function of `convert_parts` fills. Rows go straight to disk."""
+    """Receives one part's rows in `convert_parts`, and writes them straight to disk.
+
+    Attributes:
+        scratch: A temporary folder, for example for a file that must be taken out of an archive.
+        advance: Call it with an amount of `Part.size` to report progress within a long part.
+    """
 
     def __init__(self, folder: Path, advance: Callable[[int], None]) -> None:
-        # Removed with the part: for a file that a library cannot read from an archive.
         self.scratch = folder
-        # Optional, for a long part: reports so much more of `Part.size` as done.
         self.advance = advance
         self._arrays: dict[str, dict[str, Any]] = {}
         self._files: dict[str, IO[bytes]] = {}
 
     def append(self, name: str, rows: np.ndarray) -> None:
-        """As `Writer.append`. Parts need not all have the same arrays."""
+        """Appends rows like `Writer.append`. Parts need not all write the same arrays."""
         self._append(name, rows, are_lengths=False)
 
     def append_offsets(self, name: str, lengths: np.ndarray) -> None:
-        """As `Writer.append_offsets`: the offsets count from the first part, not from this one."""
+        """Appends offsets like `Writer.append_offsets`. They continue those of earlier parts."""
         self._append(name, np.asarray(lengths, np.int64), are_lengths=True)
 
     def _append(self, name: str, rows: np.ndarray, are_lengths: bool) -> None:
@@ -90,7 +93,7 @@ def append_to(output: Writer, folder: Path) -> Any:
         row_bytes = np.empty((1, *row_shape), dtype).nbytes
         step = max(_BLOCK_BYTES // max(row_bytes, 1), 1)
         with (folder / array["file"]).open("rb") as file:
-            # An array without rows must still come into being.
+            # An array without rows must still be created.
             for start in range(0, array["rows"] or 1, step):
                 rows = min(step, array["rows"] - start)
                 append(name, np.ndarray((rows, *row_shape), dtype, file.read(rows * row_bytes)))
@@ -98,6 +101,7 @@ def append_to(output: Writer, folder: Path) -> Any:
 
 
 def discard(folder: Path) -> None:
+    """Deletes a part's folder, if it exists."""
     if folder.exists():
-        # Renamed first, so that half a folder never passes for a complete part.
+        # Renamed first, so that a half-deleted folder is never taken for a complete part.
         shutil.rmtree(folder.rename(folder.with_name(folder.name + UNFINISHED)))

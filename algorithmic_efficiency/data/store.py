@@ -1,8 +1,6 @@
-"""The format of prepared data: .npy arrays that are memory-mapped, and a manifest that lists them.
+"""Reads prepared data: memory-mapped .npy arrays, and a manifest that lists them.
 
-manifest.json holds `format_version`, `dataset`, `unofficial_reason` (null for the benchmark's own
-data), `info` (the dataset's own facts), `origin` (what it was made from) and `arrays`: name ->
-dtype, shape and the SHA-256 of the array's bytes. The array `train/labels` is train/labels.npy.
+The array `train/labels` is the file train/labels.npy.
 """
 
 import hashlib
@@ -10,19 +8,21 @@ import json
 import os
 import re
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.progress import ProgressBar
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import json_files, text
 from algorithmic_efficiency.io.terminal import plain
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SPLITS = ("train", "validation", "test")
-MAX_JSON_BYTES = 16 << 20
+MAX_MANIFEST_MIB = 16
 
 _ARRAY_NAME = re.compile(r"[\w-]+(/[\w-]+)*", re.ASCII)
 _HASH_CHUNK_BYTES = 8 << 20
@@ -38,30 +38,49 @@ class DamagedError(InputError):
         )
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
-    """Raises OSError or ValueError for anything but a JSON object of a sane size and depth."""
-    with path.open("rb") as file:
-        text = file.read(MAX_JSON_BYTES + 1)
-    if len(text) > MAX_JSON_BYTES:
-        raise ValueError(f"larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
-    try:
-        value = json.loads(text)
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
-    if not isinstance(value, dict):
-        raise ValueError("not a JSON object")
-    return value
+class ArrayEntry(TypedDict):
+    """What the manifest records about one array."""
+
+    dtype: str
+    shape: list[int]
+    # Of the array's bytes, without the .npy header.
+    sha256: str
 
 
-def content_hash(arrays: dict[str, dict[str, Any]]) -> str:
+class Manifest(TypedDict):
+    """The content of manifest.json."""
+
+    format_version: int
+    dataset: str
+    # None for the benchmark's own data.
+    unofficial_reason: str | None
+    # The dataset's own facts, such as the names of its tasks.
+    info: dict[str, Any]
+    # What the data was made from.
+    origin: dict[str, Any]
+    arrays: dict[str, ArrayEntry]
+
+
+def content_hash(arrays: Mapping[str, ArrayEntry]) -> str:
+    """Returns one hash for all the arrays' names, types, shapes and bytes."""
     return hashlib.sha256(json.dumps(arrays, sort_keys=True).encode()).hexdigest()
 
 
 class Prepared:
     """A folder of prepared data, open for reading.
 
-    Every array is mapped at once. That finds a missing or truncated file before training starts,
-    and a run keeps the data it began with if the folder is replaced meanwhile.
+    All arrays are memory-mapped on opening. So a missing or truncated file is found before training
+    starts, and a run keeps its data even if the folder is replaced in the meantime.
+
+    Args:
+        folder: The folder with manifest.json, such as `api.prepare_data` returns.
+
+    Example:
+        >>> from algorithmic_efficiency.data.writer import writing
+        >>> with writing(Path("toy"), "toy", origin={}) as output:
+        ...     output.append("train/targets", np.array([3, 1]))
+        >>> Prepared(Path("toy")).array("train/targets").tolist()
+        [3, 1]
     """
 
     def __init__(self, folder: Path) -> None:
@@ -71,14 +90,14 @@ class Prepared:
         self.unofficial_reason: str | None = manifest["unofficial_reason"]
         self.info: dict[str, Any] = manifest["info"]
         self.origin: dict[str, Any] = manifest["origin"]
-        self._entries: dict[str, dict[str, Any]] = manifest["arrays"]
+        self._entries = manifest["arrays"]
         # Each array's open file, and where its rows begin.
         self._files: dict[str, tuple[int, int]] = {}
         self._arrays = {name: self._map(name, entry) for name, entry in self._entries.items()}
 
     @property
     def content_hash(self) -> str:
-        """Identifies the arrays, wherever and whenever they were prepared."""
+        """Returns a hash of the arrays, which is the same wherever they were prepared."""
         return content_hash(self._entries)
 
     @property
@@ -86,15 +105,16 @@ class Prepared:
         return list(self._arrays)
 
     def array(self, name: str) -> np.ndarray:
+        """Returns the read-only, memory-mapped array with this name."""
         if name not in self._arrays:
             raise DamagedError(self.folder, f"its manifest does not list {name}")
         return self._arrays[name]
 
     def read_into(self, name: str, start: int, rows: np.ndarray) -> None:
-        """Fills the contiguous `rows` with `array(name)[start:]`, in one read of the file.
+        """Fills the contiguous array `rows` from `array(name)[start:]`, with one read of the file.
 
-        For long runs of rows in data larger than memory. A mapping would fetch them page by page,
-        and count them as this process's memory from then on.
+        Use it for long runs of rows in data that is larger than memory. The memory map would fetch
+        them page by page, and they would count as this process's memory from then on.
         """
         array = self.array(name)
         if (rows.dtype, rows.shape) != (array.dtype, array[start : start + len(rows)].shape):
@@ -110,6 +130,7 @@ class Prepared:
             position, buffer = position + count, buffer[count:]
 
     def describe(self) -> str:
+        """Returns a few lines for the user: the folder, the split sizes and the content hash."""
         lines = [f"{self.dataset} in {self.folder}"]
         if isinstance(examples := self.info.get("examples"), dict):
             counts = (f"{count} {split}" for split, count in examples.items())
@@ -123,7 +144,7 @@ class Prepared:
         """Reads every byte, and raises DamagedError unless each array has its recorded hash."""
         changed, buffer = [], memoryview(bytearray(_HASH_CHUNK_BYTES))
         total = sum(array.nbytes for array in self._arrays.values())
-        with Progress(f"Verifying {self.dataset}", total, "B") as progress:
+        with ProgressBar(f"Verifying {self.dataset}", total, "B") as progress:
             for name, array in self._arrays.items():
                 digest = hashlib.sha256()
                 for start in range(0, array.nbytes, len(buffer)):
@@ -136,39 +157,26 @@ class Prepared:
         if changed:
             raise DamagedError(self.folder, f"wrong SHA-256 for {', '.join(changed)}")
 
-    def _read_manifest(self) -> dict[str, Any]:
+    def _read_manifest(self) -> Manifest:
+        path = self.folder / MANIFEST
         try:
-            manifest = read_json_object(self.folder / MANIFEST)
-        except PermissionError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-        except (OSError, ValueError) as error:
-            raise DamagedError(self.folder, f"cannot read {MANIFEST} ({error})") from None
-        version = manifest.get("format_version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.folder} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade algorithmic-efficiency to read it."
+            manifest = json_files.read(
+                path, Manifest, limit_mib=MAX_MANIFEST_MIB, newest_version=FORMAT_VERSION
             )
-        match manifest:
-            case {
-                "format_version": int(),
-                "dataset": str(),
-                "unofficial_reason": str() | None,
-                "info": dict(),
-                "origin": dict(),
-                "arrays": dict(arrays),
-            } if arrays:
-                return manifest
-        raise DamagedError(self.folder, f"{MANIFEST} lacks a field, or has one of the wrong type")
+        except text.MissingFileError:
+            raise DamagedError(self.folder, f"{MANIFEST} is missing") from None
+        except json_files.MalformedJsonError as error:
+            problem = f"cannot read {MANIFEST} ({plain(error.problem)})"
+            raise DamagedError(self.folder, problem) from None
+        if not manifest["arrays"]:
+            raise DamagedError(self.folder, f"{MANIFEST} lists no arrays")
+        return manifest
 
-    def _map(self, name: str, entry: object) -> np.ndarray:
-        match entry:
-            case {"dtype": str(dtype), "shape": list(shape), "sha256": str()} if (
-                _ARRAY_NAME.fullmatch(name)
-            ):
-                path = self.folder / f"{name}.npy"
-            case _:
-                raise DamagedError(self.folder, f"{MANIFEST} has a malformed entry {name[:80]!r}")
+    def _map(self, name: str, entry: ArrayEntry) -> np.ndarray:
+        # The name becomes a path, which must stay inside the folder.
+        if not _ARRAY_NAME.fullmatch(name):
+            raise DamagedError(self.folder, f"{MANIFEST} has a malformed entry {name[:80]!r}")
+        path = self.folder / f"{name}.npy"
         try:
             mapped = np.lib.format.open_memmap(path, mode="r")
             descriptor = os.open(path, os.O_RDONLY)
@@ -182,7 +190,7 @@ class Prepared:
         weakref.finalize(self, os.close, descriptor)
         self._files[name] = descriptor, mapped.offset
         if (
-            (mapped.dtype.str, list(mapped.shape)) != (dtype, shape)
+            (mapped.dtype.str, list(mapped.shape)) != (entry["dtype"], entry["shape"])
             or not mapped.flags.c_contiguous
             or mapped.offset + mapped.nbytes != path.stat().st_size
         ):

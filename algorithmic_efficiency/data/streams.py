@@ -1,8 +1,8 @@
-"""Which examples each device gets, and when: the same for every workload and both frameworks.
+"""Decides which examples each device gets at each step, for every workload and both frameworks.
 
-The training stream is the train split, reshuffled for each epoch, without end. It is a function of
-the seed, and a position in it is a count of examples. Every rank works out all the cuts, which is
-cheap, and assembles only its own shards.
+The training stream is the train split, reshuffled for each epoch and repeated without end. It
+depends only on the seed, and a position in it is a count of examples. Every rank computes the
+indices of all shards, which is cheap, and assembles only its own.
 """
 
 import dataclasses
@@ -20,13 +20,14 @@ from algorithmic_efficiency.data.prefetch import map_ahead
 
 @dataclasses.dataclass(frozen=True)
 class Sharding:
-    """A batch has `count` shards, one a device. This process holds those in `local`."""
+    """How a batch is divided: into `count` shards, of which this process has those in `local`."""
 
     count: int = 1
     local: range = range(1)
 
 
 def as_batch(pipeline: Pipeline, shards: Sequence[Batch]) -> Batch:
+    """Returns this process's shards as one batch."""
     return shards[0] if len(shards) == 1 else pipeline.join(shards)
 
 
@@ -41,6 +42,7 @@ def cut(
 
 
 def _training_order(pipeline: Pipeline, seed: int, position: int) -> Iterator[np.ndarray]:
+    """Yields the training stream's example indices from `position` on, in arrays."""
     first, offset = divmod(position, pipeline.size("train"))
     for epoch in itertools.count(first):
         yield from pipeline.order(seed, epoch, offset if epoch == first else 0)
@@ -49,7 +51,7 @@ def _training_order(pipeline: Pipeline, seed: int, position: int) -> Iterator[np
 def _training_cuts(
     pipeline: Pipeline, seed: int, position: int, shard_size: int, sharding: Sharding
 ) -> Iterator[tuple[list[tuple[np.ndarray, Draw]], int]]:
-    """For each batch, the local shards' examples and places, and the position after it."""
+    """Yields, for each batch, each local shard's indices and `Draw`, and the next position."""
     pieces, capacity = _training_order(pipeline, seed, position), pipeline.capacity(shard_size)
     ahead = next(pieces)
     while True:
@@ -67,7 +69,19 @@ def _training_cuts(
 
 
 class InputQueue:
-    """The iterator that `data_selection` gets. Its batches are already on their devices."""
+    """The iterator that `data_selection` gets. Its batches are already on their devices.
+
+    Args:
+        pipeline: Makes the shards.
+        seed: The seed of the training stream.
+        batch_size: The global batch size.
+        sharding: Which shards this process makes.
+        place: Moves a NumPy batch to the devices.
+        place_ahead: Called with `place` and a batch when the batch is made, so that the backend can
+            start the transfer early. Returns a function that gives the placed batch.
+        position: Where in the stream to start, when resuming.
+        workers: The number of threads that make batches ahead.
+    """
 
     def __init__(
         self,
@@ -81,7 +95,6 @@ class InputQueue:
         position: int = 0,
         workers: int = 0,
     ) -> None:
-        """`place_ahead` is the backend's."""
         shard_size = batch_size // sharding.count
 
         def assemble(batch_cut: tuple[list[tuple[np.ndarray, Draw]], int]) -> tuple[Any, int]:
@@ -91,7 +104,7 @@ class InputQueue:
 
         cuts = _training_cuts(pipeline, seed, position, shard_size, sharding)
         self._batches = map_ahead(assemble, cuts, workers)
-        # After the last batch that was handed out, whatever has been made ahead.
+        # The position after the last batch that was returned. Batches made ahead do not count.
         self.position = position
         self.batches_drawn = 0
         self.waited_s = 0.0
@@ -101,8 +114,8 @@ class InputQueue:
 
     def __next__(self) -> Any:
         start = time.perf_counter()
-        hand_over, self.position = next(self._batches)
-        batch = hand_over()
+        finish_placing, self.position = next(self._batches)
+        batch = finish_placing()
         self.batches_drawn += 1
         self.waited_s += time.perf_counter() - start
         return batch

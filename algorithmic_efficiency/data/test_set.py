@@ -1,7 +1,7 @@
-"""A test split that is a dataset of its own, as ImageNet-v2 is for ImageNet.
+"""Test splits that are separate datasets, as ImageNet-v2 is for ImageNet.
 
-A prepare.py names it in `TEST_SETS`, from dataset to dataset, and has a recipe for it. Data has the
-test set's classes only if its `info["label_set"]` is set.
+A prepare.py maps a dataset's name to its test set's in `TEST_SETS`, and has a recipe for both. The
+test set is used only if the data sets `info["label_set"]`, to say that it has the same classes.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ _FLAG = "--imagenet_v2_data_dir"
 
 
 class WithTestSet(Prepared):
-    """Two datasets as one."""
+    """A dataset and its separate test set, which read as one dataset."""
 
     def __init__(self, data: Prepared, test: Prepared) -> None:
         vars(self).update(vars(data))
@@ -36,7 +36,11 @@ class WithTestSet(Prepared):
 def attach(
     spec: WorkloadSpec, preparer: ModuleType, data: Prepared, data_dir: Path, given: str | None
 ) -> Prepared:
-    """`data` with the test set in `given`, or else in `data_dir`. Unofficial data may have none."""
+    """Returns `data` joined with its test set, if the workload has a separate one.
+
+    The test set is looked for in the folder `given`, or else in `data_dir`. Only unofficial data
+    may lack it.
+    """
     test_spec = _test_spec(spec, preparer, data, given)
     if test_spec is None:
         return data
@@ -64,7 +68,11 @@ def prepare_beside(
     *,
     overwrite: bool = False,
 ) -> Prepared | None:
-    """Prepares the test set of `data`, which came from `source`. Only official data downloads."""
+    """Prepares and returns the test set of `data`, or returns None if there is none.
+
+    It is taken from `given`, or else from `source` or `data_dir`. If it is in neither, it is
+    downloaded, but only for official data.
+    """
     from algorithmic_efficiency.data.prepare.dataset import prepare
 
     test_spec = _test_spec(spec, preparer, data, given)
@@ -80,7 +88,7 @@ def prepare_beside(
         given = source
     elif not locate.find_source(recipe, data_dir, {}):
         folder = locate.find_prepared(test_spec.dataset, data_dir)
-        # Unofficial data never downloads, so there the index is all that can be had.
+        # Nothing is downloaded for unofficial data, so even --overwrite keeps the prepared copy.
         if folder and not (overwrite and not data.unofficial_reason):
             return Prepared(folder)
         if data.unofficial_reason:
@@ -92,6 +100,7 @@ def prepare_beside(
 def _test_spec(
     spec: WorkloadSpec, preparer: ModuleType, data: Prepared, given: str | None
 ) -> WorkloadSpec | None:
+    """Returns `spec` with the test set as its dataset, or None if no test set fits `data`."""
     dataset = getattr(preparer, "TEST_SETS", {}).get(spec.dataset)
     if dataset is None:
         return None
@@ -103,6 +112,7 @@ def _test_spec(
 
 
 def _holds(folder: Path, spec: WorkloadSpec, preparer: ModuleType) -> bool:
+    """Returns whether `folder` has the dataset, either prepared or raw."""
     recipe = preparer.RECIPES[spec.dataset]
     return bool(
         locate.find_prepared(spec.dataset, folder) or locate.find_source(recipe, folder, {})

@@ -1,14 +1,12 @@
-"""Writing prepared data so that a folder is either complete or absent.
+"""Writes prepared data so that its folder is either complete or absent.
 
-Arrays grow in a hidden sibling of the destination, which is renamed once the manifest is on disk.
-An attempt that fails is cleared away, unless it got as far as `parts.convert_parts`: then the next
-one takes over its rows.
+The arrays are written in a hidden folder beside the destination, which is renamed once the manifest
+is on disk. A failed attempt is deleted, unless it reached `parts.convert_parts`. In that case the
+next attempt keeps its rows and continues.
 """
 
 import contextlib
-import json
 import logging
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,67 +17,91 @@ import numpy as np
 from algorithmic_efficiency.data import store
 from algorithmic_efficiency.data.growing_array import GrowingArray
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import files, json_files
 
 _log = logging.getLogger(__name__)
 
-# Ends the names of what is cleared from the scratch folder before the next attempt.
+# Folders in the scratch folder whose names end in this are deleted before the next attempt.
 UNFINISHED = ".unfinished"
 _JOURNAL = "journal"
 
 
 class Writer:
-    """What a preparer fills: arrays, in chunks of any size, and the facts that go with them."""
+    """Receives a dataset's arrays from a recipe, in chunks of any size.
+
+    The harness creates it, and passes it to `Bundled.make` or `Source.convert`.
+
+    Args:
+        folder: Where the arrays are written.
+        scratch: A folder on the same disk for the recipe's temporary files. It is deleted at the
+            end, but at the start it may hold what an interrupted attempt left.
+
+    Attributes:
+        info: Facts to keep with the data, as JSON values. They come back as `Prepared.info`.
+        unofficial_reason: Set it to say how the data differs from the benchmark's.
+
+    Example:
+        >>> with writing(Path("toy"), "toy", origin={}) as output:
+        ...     for sentence in ([4, 8], [15, 16, 23]):
+        ...         output.append("train/tokens", np.array(sentence))
+        ...         output.append_offsets("train/offsets", np.array([len(sentence)]))
+        >>> data = store.Prepared(Path("toy"))
+        >>> data.array("train/tokens").tolist(), data.array("train/offsets").tolist()
+        ([4, 8, 15, 16, 23], [0, 2, 5])
+    """
 
     def __init__(self, folder: Path, scratch: Path) -> None:
         self.info: dict[str, Any] = {}
         self.unofficial_reason: str | None = None
-        # A folder for a preparer's own files, on the same disk. It is removed at the end, but may
-        # hold what an interrupted attempt left.
         self.scratch = scratch
         self.journal = scratch / _JOURNAL
         self._folder = folder
         self._arrays: dict[str, GrowingArray] = {}
 
     def append(self, name: str, rows: np.ndarray) -> None:
-        """Extends the array `name` along its first axis. The first call fixes its type."""
+        """Appends `rows` to the array `name`. The first call fixes its dtype and row shape."""
         if name not in self._arrays:
             self._arrays[name] = self._open(name, rows.dtype, rows.shape[1:])
         self._arrays[name].append(rows)
 
     def append_offsets(self, name: str, lengths: np.ndarray) -> None:
-        """For examples of varying length: extends `name`, which is 0 and then their running sum."""
+        """Appends to `name` where each example ends, for examples of varying length.
+
+        The array starts with 0, so example i lies between its entries i and i + 1.
+        """
         if name not in self._arrays:
             self.append(name, np.zeros(1, np.int64))
         self.append(name, self.read(name)[-1] + np.cumsum(lengths, dtype=np.int64))
 
     def keep_if_interrupted(self) -> None:
-        """From now on a failure leaves the rows and the scratch folder for the next attempt."""
+        """Makes any later failure keep the rows and the scratch folder for the next attempt."""
         self.journal.touch()
 
     def rows(self, name: str) -> int:
+        """Returns how many rows the array `name` has so far."""
         return self._arrays[name].rows if name in self._arrays else 0
 
     def read(self, name: str) -> np.ndarray:
-        """The rows so far, memory-mapped."""
+        """Returns the rows so far, memory-mapped."""
         return self._arrays[name].read()
 
     def require_space(self, needed_bytes: int) -> None:
-        """Refuses unless that much more fits. What an earlier attempt left counts as done."""
-        files = [*self._folder.rglob("*.npy"), *self.scratch.glob("*/*.rows")]
+        """Raises InputError unless that much more fits on disk, less an earlier attempt's rows."""
+        paths = [*self._folder.rglob("*.npy"), *self.scratch.glob("*/*.rows")]
         written = sum(array.nbytes for array in self._arrays.values())
-        left_over = max(sum(path.stat().st_size for path in files) - written, 0)
+        left_over = max(sum(path.stat().st_size for path in paths) - written, 0)
         require_space(self._folder.parent, needed_bytes - left_over)
 
     @property
     def content_hash(self) -> str:
         return store.content_hash(self._entries())
 
-    def marks(self) -> dict[str, dict[str, Any]]:
-        """For `since`."""
+    def marks(self) -> dict[str, store.ArrayEntry]:
+        """Returns the present state of the arrays, to pass to `since`."""
         return self._entries()
 
-    def since(self, marks: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        """Describes the rows that were added after `marks`, for a later attempt to `adopt`."""
+    def since(self, marks: dict[str, store.ArrayEntry]) -> dict[str, Any]:
+        """Returns a record of the rows added after `marks`, which a later attempt can `adopt`."""
         for array in self._arrays.values():
             array.file.flush()
         return {
@@ -89,7 +111,10 @@ class Writer:
         }
 
     def adopt(self, added: dict[str, Any]) -> bool:
-        """Takes over those rows, if they follow on from the present ones and are intact on disk."""
+        """Keeps the rows of an earlier attempt that `added` records, and returns whether it could.
+
+        They must come directly after the present rows, and be intact on disk.
+        """
         present = self._entries()
         if any(present.get(name) != change["before"] for name, change in added.items()):
             return False
@@ -113,7 +138,7 @@ class Writer:
     def _open(self, name: str, dtype: np.dtype, row_shape: tuple[int, ...]) -> GrowingArray:
         return GrowingArray(self._folder / f"{name}.npy", dtype, row_shape)
 
-    def _entries(self) -> dict[str, dict[str, Any]]:
+    def _entries(self) -> dict[str, store.ArrayEntry]:
         return {name: array.entry() for name, array in self._arrays.items()}
 
     def _finish(self, dataset: str, origin: dict[str, Any]) -> None:
@@ -122,7 +147,7 @@ class Writer:
         # An attempt with another source may have had other arrays.
         for path in {*self._folder.rglob("*.npy")} - {a.path for a in self._arrays.values()}:
             path.unlink()
-        manifest = {
+        manifest: store.Manifest = {
             "format_version": store.FORMAT_VERSION,
             "dataset": dataset,
             "unofficial_reason": self.unofficial_reason,
@@ -130,10 +155,7 @@ class Writer:
             "origin": origin,
             "arrays": self._entries(),
         }
-        with (self._folder / store.MANIFEST).open("w", encoding="utf-8") as file:
-            file.write(json.dumps(manifest, indent=1) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+        json_files.write(self._folder / store.MANIFEST, manifest)
 
     def _close(self) -> None:
         for array in self._arrays.values():
@@ -143,6 +165,7 @@ class Writer:
 
 
 def require_space(folder: Path, needed_bytes: int) -> None:
+    """Raises InputError unless the disk of `folder` has that much free space."""
     free = shutil.disk_usage(folder).free
     if free < needed_bytes:
         raise InputError(
@@ -157,28 +180,27 @@ def _sibling(folder: Path, role: str) -> Path:
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Holds the right to write `folder`, and first clears up after a process that was killed."""
-    import filelock
-
-    lock = filelock.FileLock(_sibling(folder, "lock"))
-    with write_errors(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=1)
-        except filelock.Timeout:
-            _log.info("Waiting for another process that is preparing %s", folder)
-            lock.acquire()
-    try:
+    """Locks `folder` against other writers, and cleans up after any that was killed."""
+    lock = _sibling(folder, "lock")
+    with contextlib.ExitStack() as held:
         with write_errors(folder):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                held.enter_context(files.locked(lock, wait_s=1))
+            except files.LockHeldError:
+                _log.info("Waiting for another process that is preparing %s", folder)
+                held.enter_context(files.locked(lock, wait_s=None))
             _tidy(folder)
         yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager
 def writing(folder: Path, dataset: str, origin: dict[str, Any]) -> Iterator[Writer]:
-    """Replaces `folder` if the block succeeds, and changes nothing otherwise. Needs `exclusive`."""
+    """Yields a Writer, whose arrays replace `folder` only if the block succeeds.
+
+    Hold `exclusive(folder)` if another process may write there. `dataset` and `origin` go into the
+    manifest.
+    """
     partial = _sibling(folder, "partial")
     writer = Writer(partial, _sibling(folder, "scratch"))
     with write_errors(folder):
@@ -206,11 +228,12 @@ def writing(folder: Path, dataset: str, origin: dict[str, Any]) -> Iterator[Writ
 
 
 def complete_copy(folder: Path) -> Path | None:
-    """`folder`, or its earlier self if a replacement was killed between the two renames."""
+    """Returns `folder`, or the old copy if a process was killed while replacing it, or None."""
     return next((path for path in (folder, _sibling(folder, "replaced")) if path.is_dir()), None)
 
 
 def _tidy(folder: Path) -> None:
+    """Undoes a half-finished replacement, and deletes what the next attempt cannot use."""
     replaced = _sibling(folder, "replaced")
     if replaced.exists() and not folder.exists():
         replaced.rename(folder)
@@ -226,7 +249,7 @@ def _tidy(folder: Path) -> None:
 
 @contextlib.contextmanager
 def write_errors(folder: Path) -> Iterator[None]:
-    """A full disk or a missing permission is for the user to mend: it needs no traceback."""
+    """Turns an OSError, such as a full disk or a missing permission, into an InputError."""
     try:
         yield
     except OSError as error:

@@ -1,12 +1,12 @@
 """Delimited text as spreadsheets and people save it: any usual encoding, separator and line end."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io.text import decode as decode_text
 
 DELIMITERS = (",", "\t", ";", "|")
 MAX_BYTES = 512 << 20
@@ -14,14 +14,7 @@ MAX_LINES = 5_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 200_000_000
 
-# UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# What web pages, joined files and DOS leave in text without it showing.
+# Characters that web pages, concatenated files and DOS leave in text, and that editors hide.
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"
 
 
@@ -31,19 +24,8 @@ class Row(NamedTuple):
 
 
 def decode(data: bytes, where: object) -> str:
-    """The text, with "\\n" for every kind of line end."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            raise InputError(
-                f"{where} is truncated or corrupt {encoding}. Save it again."
-            ) from None
-        # What Excel writes on Western Windows. In any other such encoding, only names suffer.
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{where} is not a text table. Save it as CSV in UTF-8, plain or gzipped.")
+    """Returns a table's text, without invisible characters and with "\\n" for every line end."""
+    text = decode_text(data, where)
     for character in _INVISIBLE:
         text = text.replace(character, "")
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -55,7 +37,7 @@ def decode(data: bytes, where: object) -> str:
 
 
 def rows(text: str, delimiter: str, where: object) -> Iterator[Row]:
-    """The rows that are not empty, each cell without the space around it."""
+    """Yields the rows that are not empty, with the space around each cell removed."""
     record: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -74,7 +56,7 @@ def rows(text: str, delimiter: str, where: object) -> Iterator[Row]:
     try:
         for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True):
             if len(record) > 1:
-                # A stray quote within a line does no harm, but this one may have swallowed rows.
+                # A cell that spans lines may be an unclosed quote that has swallowed other rows.
                 joined = io.StringIO("".join(record))
                 next(csv.reader(joined, delimiter=delimiter, skipinitialspace=True, strict=True))
             cells = list(map(str.strip, cells))

@@ -1,6 +1,9 @@
 """The one place where the bytes of a user's file become text."""
 
-from collections.abc import Sequence
+import codecs
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from algorithmic_efficiency.errors import InputError
@@ -11,9 +14,18 @@ UNICODE = ("utf_32", "utf_16", "utf_8")
 # ASCII letters are the same in all of them, so only accented names can come out wrong.
 UNICODE_OR_WINDOWS = (*UNICODE, "cp1252", "latin_1")
 
+_NOT_TEXT = "{} is not UTF-8 text, or is damaged. Save it as UTF-8."
+
 
 class MissingFileError(InputError):
     """The file does not exist."""
+
+
+class UndecodableError(InputError):
+    """A stream has bytes that are not valid in its encoding."""
+
+    # The valid text between what was last yielded and those bytes, for counting lines.
+    text_before = ""
 
 
 def read_bytes(path: Path, limit_mib: int) -> bytes:
@@ -59,8 +71,43 @@ def decode_with_encoding(
     )
     match = min(matches, key=lambda match: encodings.index(match.encoding), default=None)
     if match is None or "\0" in str(match):
-        raise InputError(f"{source} is not UTF-8 text, or is damaged. Save it as UTF-8.")
+        raise InputError(_NOT_TEXT.format(source))
     return str(match), match.encoding
+
+
+def decode_stream(blocks: Iterable[bytes], source: object) -> Iterator[str]:
+    """Yields the text of a `UNICODE` file that is too large to hold, block by block.
+
+    Args:
+        blocks: The file's bytes. The first block has at least four, unless the file has fewer.
+        source: What to call the file in an error message.
+
+    Raises:
+        InputError: If it is not a text file, or `UndecodableError` at the first invalid byte.
+    """
+    blocks = iter(blocks)
+    first = next(blocks, b"")
+    encoding = _encoding_of_stream(first, source)
+    decoder = codecs.getincrementaldecoder("utf_8_sig" if encoding == "utf_8" else encoding)()
+    for number, block in enumerate(itertools.chain([first], blocks, [b""])):
+        try:
+            text = decoder.decode(block, final=not block)
+        except UnicodeDecodeError as cause:
+            error = UndecodableError(_NOT_TEXT.format(source))
+            error.text_before = cause.object[: cause.start].decode(cause.encoding, "replace")
+            raise error from None
+        # As in `decode`, but only at the start: a large corpus may well have a NUL somewhere.
+        if number == 0 and "\0" in text[:256]:
+            raise InputError(_NOT_TEXT.format(source))
+        yield text
+
+
+def _encoding_of_stream(first_block: bytes, source: object) -> str:
+    # A byte-order mark has at most four bytes. One of these cuts falls between two characters.
+    for size in (4, 3, 2, 1):
+        with contextlib.suppress(InputError):
+            return decode_with_encoding(first_block[:size], source, UNICODE)[1]
+    raise UndecodableError(_NOT_TEXT.format(source))
 
 
 def read_text(path: Path, limit_mib: int, encodings: Sequence[str] = UNICODE_OR_WINDOWS) -> str:

@@ -1,10 +1,4 @@
-"""The metrics of every workload, in NumPy, for both frameworks.
-
-A metric works in two steps, so that it does not depend on how a split was cut up. `collect` turns
-one shard's model outputs into arrays with a row for each real example. `finalize` gets those arrays
-for the whole split, joined in its stored order. Where a split is huge, `collect` may give one row
-of sums for the shard.
-"""
+"""The metrics of every workload, computed in NumPy for both frameworks."""
 
 import dataclasses
 import math
@@ -17,21 +11,50 @@ Rows = Mapping[str, np.ndarray]
 
 
 class Metrics(Protocol):
-    def collect(self, outputs: Any, shard: Mapping[str, Any], count: int) -> Rows:
-        """The first `count` examples of `shard` are real, and the rest is padding."""
+    """The two methods that compute a split's metrics. Any object that has them will do.
 
-    def finalize(self, rows: Rows) -> dict[str, float]: ...
+    `collect` runs on each shard, and `finalize` runs once on what all shards gave. So the result
+    does not depend on the batch size or the number of devices.
+
+    Example:
+        >>> class MeanSquaredError:
+        ...     def collect(self, outputs, shard, count):
+        ...         return {"squared": (outputs[:count] - shard["targets"][:count]) ** 2}
+        ...     def finalize(self, rows):
+        ...         return {"loss": float(rows["squared"].mean())}
+        >>> metrics, shard = MeanSquaredError(), {"targets": np.array([1.0, 2.0, 0.0])}
+        >>> metrics.finalize(metrics.collect(np.array([1.0, 4.0, 9.0]), shard, count=2))
+        {'loss': 2.0}
+    """
+
+    def collect(self, outputs: Any, shard: Mapping[str, Any], count: int) -> Rows:
+        """Returns named arrays with one row for each real example of a shard.
+
+        For a very large split, it may instead return one row of sums for the whole shard.
+
+        Args:
+            outputs: The model's outputs for the shard, as NumPy arrays.
+            shard: What `Pipeline.assemble` returned.
+            count: The number of real examples, which come first. The rest is padding.
+        """
+
+    def finalize(self, rows: Rows) -> dict[str, float]:
+        """Returns the metrics by name.
+
+        Args:
+            rows: The arrays from `collect`, concatenated over the split in its stored order.
+        """
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    """In the precision of `logits`. The exponent is never positive, so nothing overflows."""
+    """Returns the sigmoid in the precision of `logits`, without overflow."""
     with np.errstate(under="ignore"):
         decayed = np.exp(-np.abs(logits))
         return np.where(logits >= 0, 1, decayed) / (1 + decayed)
 
 
 def _transposed(array: np.ndarray, block: int = 256) -> np.ndarray:
-    """A contiguous copy. NumPy's own would fetch each cache line once for every value in it."""
+    """Returns a contiguous transpose. Copying in blocks uses the CPU's cache better than NumPy."""
     result = np.empty(array.shape[::-1], array.dtype)
     for start in range(0, len(array), block):
         result[:, start : start + block] = array[start : start + block].T
@@ -39,10 +62,15 @@ def _transposed(array: np.ndarray, block: int = 256) -> np.ndarray:
 
 
 def mean_average_precision(scores: np.ndarray, labels: np.ndarray, known: np.ndarray) -> float:
-    """Over the columns that have a known positive, of three (examples, tasks) arrays.
+    """Returns the mean over tasks of the average precision, as scikit-learn defines it.
 
     A task's value is the mean, over its positives, of the precision among the examples that score
-    at least as high. Tied scores thus enter together, as in scikit-learn.
+    at least as high. So tied scores count together. Tasks with no known positive are left out.
+
+    Args:
+        scores: The predictions, with shape (examples, tasks).
+        labels: The same shape, and above 0 for a positive.
+        known: The same shape, and False where the label is missing.
     """
     precisions = []
     by_task = map(_transposed, (scores, known, known & (labels > 0)))
@@ -59,7 +87,17 @@ def mean_average_precision(scores: np.ndarray, labels: np.ndarray, known: np.nda
 
 
 class Classification:
-    """Cross-entropy and top-1 accuracy, from logits and class ids."""
+    """Computes cross-entropy (`loss`) and top-1 `accuracy`.
+
+    The outputs are logits of shape (examples, classes), and the targets are class ids.
+
+    Example:
+        >>> metrics, shard = Classification(), {"targets": np.array([0, 0])}
+        >>> logits = np.array([[2.0, 0.0], [0.0, 2.0]])
+        >>> results = metrics.finalize(metrics.collect(logits, shard, count=2))
+        >>> round(results["loss"], 3), results["accuracy"]
+        (1.127, 0.5)
+    """
 
     def collect(self, outputs: np.ndarray, shard: Mapping[str, Any], count: int) -> Rows:
         logits, labels = outputs[:count].astype(np.float64), shard["targets"][:count]
@@ -76,9 +114,23 @@ class Classification:
 
 @dataclasses.dataclass(frozen=True)
 class MultiLabel:
-    """Cross-entropy, accuracy and mAP over many binary tasks, with some labels unknown."""
+    """Computes `loss`, `accuracy` and `mean_average_precision` over many binary tasks.
 
-    # If set, the mAP of just this many leading examples is reported too.
+    The logits, targets and weights all have the shape (examples, tasks). A weight of 0 marks a
+    missing label.
+
+    Args:
+        official_subset: If set, the mean average precision of only the first so many examples is
+            reported too, as `mean_average_precision_official_subset`.
+
+    Example:
+        >>> shard = {"targets": np.array([[1], [0], [1]]), "weights": np.array([[1], [1], [0]])}
+        >>> metrics, logits = MultiLabel(), np.array([[1.0], [2.0], [3.0]])
+        >>> results = metrics.finalize(metrics.collect(logits, shard, count=3))
+        >>> results["accuracy"], results["mean_average_precision"]
+        (0.5, 0.5)
+    """
+
     official_subset: int | None = None
 
     def collect(self, outputs: np.ndarray, shard: Mapping[str, Any], count: int) -> Rows:
@@ -89,7 +141,7 @@ class MultiLabel:
         return {
             "loss": np.where(known, loss, 0).sum(axis=1),
             "correct": (known & ((logits > 0) == labels)).sum(axis=1),
-            # In float32, as the benchmark defines it: saturated scores tie.
+            # The benchmark ranks float32 probabilities, so very large logits tie.
             "scores": sigmoid(logits),
             "labels": labels,
             "known": known,

@@ -1,4 +1,4 @@
-"""The metric of a binary prediction over a very large split."""
+"""The loss of click prediction, whose splits are too large to keep a value for each example."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from algorithmic_efficiency.metrics import Rows
 
 
 class ClickLoss:
-    """Mean cross-entropy. A shard leaves only its sum, so ranks have little to keep and send."""
+    """Computes the mean binary cross-entropy. Each shard contributes only a sum and a count."""
 
     def collect(self, outputs: np.ndarray, shard: Mapping[str, Any], count: int) -> Rows:
         logits = outputs.reshape(-1)[:count].astype(np.float64)

@@ -12,15 +12,16 @@ _WINDOW_PIXELS = 7 * 7
 
 
 def _window_means(image: np.ndarray) -> np.ndarray:
-    """Of every 7 x 7 window that lies wholly inside, as sums of 4, 2 and 1 along each axis."""
+    """Returns the mean of every 7 x 7 window that lies wholly inside the image."""
     for _ in range(2):
+        # A sum of 7 neighbours is three sums of 2, and one more.
         twos = image[:-1] + image[1:]
         image = (twos[:-5] + twos[2:-3] + twos[4:-1] + image[6:]).T
     return image / _WINDOW_PIXELS
 
 
 def ssim(first: np.ndarray, second: np.ndarray, data_range: float) -> float:
-    """The structural similarity of two float64 images: flat 7 x 7 windows, sample covariances."""
+    """Returns the SSIM of two float64 images, with uniform 7 x 7 windows and sample covariances."""
     mean_1, mean_2 = _window_means(first), _window_means(second)
     product, squares = mean_1 * mean_2, mean_1**2 + mean_2**2
     to_sample = _WINDOW_PIXELS / (_WINDOW_PIXELS - 1)
@@ -33,9 +34,9 @@ def ssim(first: np.ndarray, second: np.ndarray, data_range: float) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Reconstruction:
-    """The mean absolute error of normalised images, and the SSIM in their own units."""
+    """Computes the mean absolute error of normalised images, and the SSIM of unnormalised ones."""
 
-    # `Workers.each`, as SSIM takes milliseconds an image.
+    # `Workers.each`. Threads help, because SSIM takes milliseconds for each image.
     each: Callable[[Callable[[int], object], int], None]
 
     def collect(self, outputs: np.ndarray, shard: Mapping[str, Any], count: int) -> Rows:

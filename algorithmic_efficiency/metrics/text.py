@@ -22,9 +22,9 @@ _REPLACEMENTS = (
     ("&gt;", ">"),
 )
 _SEPARATIONS = (
-    # ASCII punctuation, but for the apostrophe, comma, hyphen and full stop.
+    # ASCII punctuation, except the apostrophe, comma, hyphen and full stop.
     (re.compile(r"([!-&(-+/:-@\[-`{-~])"), r" \1 "),
-    # A full stop or comma stays only between two digits.
+    # A full stop or comma is split off, unless it is between two digits.
     (re.compile(r"([^0-9])([.,])"), r"\1 \2 "),
     (re.compile(r"([.,])([^0-9])"), r" \1 \2"),
     (re.compile(r"([0-9])-"), r"\1 - "),
@@ -32,6 +32,7 @@ _SEPARATIONS = (
 
 
 def tokenize_13a(text: str) -> list[str]:
+    """Splits text into words and punctuation, like sacreBLEU's default tokenizer."""
     text = text.rstrip()
     for old, new in _REPLACEMENTS:
         text = text.replace(old, new)
@@ -42,9 +43,10 @@ def tokenize_13a(text: str) -> list[str]:
 
 
 def bleu_counts(hypothesis: str, reference: str) -> list[int]:
-    """Matched n-grams of each order, the hypothesis's n-grams of each, and the reference's length.
+    """Returns the nine counts of one sentence from which `bleu` is computed.
 
-    These add up over the sentences of a corpus.
+    They are the matching n-grams for n from 1 to 4, the hypothesis's n-grams for the same n, and
+    the reference's length.
     """
     ours, theirs = tokenize_13a(hypothesis), tokenize_13a(reference)
 
@@ -57,18 +59,18 @@ def bleu_counts(hypothesis: str, reference: str) -> list[int]:
 
 
 def bleu(counts: np.ndarray) -> float:
-    """From 0 to 100, of the sum of `bleu_counts`."""
+    """Returns corpus BLEU, from 0 to 100, given the sum of `bleu_counts` over the sentences."""
     matches, totals, reference_length = counts[:_ORDERS], counts[_ORDERS:-1], counts[-1]
     if not totals.all():
         return 0.0
-    # The k-th order without a match is credited with 2^-k of one.
+    # Exponential smoothing: the k-th order that has no match counts as 2^-k matches.
     smoothed = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches == 0))
     brevity = min(0, 1 - reference_length / totals[0])
     return float(100 * np.exp(brevity + np.log(smoothed / totals).mean()))
 
 
 class Perplexity:
-    """From the loss of each token. Also the first half of `Translation`."""
+    """Computes the mean `loss` per token and the perplexity (`ppl`), from each token's loss."""
 
     def collect(self, outputs: Any, shard: Mapping[str, Any], count: int) -> Rows:
         real = shard["weights"][:count] != 0
@@ -83,7 +85,11 @@ class Perplexity:
 
 @dataclasses.dataclass(frozen=True)
 class Translation:
-    """From each target token's `loss` and likeliest id (`predicted`), and the `translations`."""
+    """Computes `loss` and `accuracy` per token, and `bleu`.
+
+    The outputs have each target token's `loss`, the most likely id at each position (`predicted`),
+    and the `translations` that beam search found.
+    """
 
     detokenize: Callable[[np.ndarray], str]
     end_id: int

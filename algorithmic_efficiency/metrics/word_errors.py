@@ -1,4 +1,4 @@
-"""Greedy CTC decoding, and the word error rate as the benchmark and as the textbook count it."""
+"""Greedy CTC decoding, and two word error rates: the benchmark's and the usual one."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from algorithmic_efficiency.metrics import Rows
 
 
 def greedy_decode(best: np.ndarray, paddings: np.ndarray) -> list[np.ndarray]:
-    """The labels of each row, from the likeliest id of each frame. The blank is 0."""
+    """Returns each row's labels, given the most likely id of each frame. The blank is id 0."""
     emits = (best != 0) & (paddings == 0)
     emits[:, 1:] &= best[:, 1:] != best[:, :-1]
     return [row[kept] for row, kept in zip(best, emits, strict=True)]
@@ -28,15 +28,16 @@ def _edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
 
 
 def textbook_counts(hypothesis: str, reference: str) -> tuple[int, int]:
-    """The word errors, and the words of the reference."""
+    """Returns the number of word errors, and the number of words in the reference."""
     words = reference.split()
     return 0 if hypothesis == reference else _edit_distance(hypothesis.split(), words), len(words)
 
 
 def official_counts(hypothesis: str, reference: str) -> tuple[int, int]:
-    """The same for each text as TensorFlow prints it, which is what the targets were set on.
+    """Returns `textbook_counts` of the two texts as TensorFlow would print them.
 
-    That adds two words that are always right, and glues a quote to the first and the last word.
+    The targets were set on those. Printing adds two words that are always right, and attaches a
+    quote to the first and the last word.
     """
     form = "tf.Tensor({!r}, shape=(), dtype=string)"
     return textbook_counts(form.format(hypothesis.encode()), form.format(reference.encode()))
@@ -44,7 +45,11 @@ def official_counts(hypothesis: str, reference: str) -> tuple[int, int]:
 
 @dataclasses.dataclass(frozen=True)
 class Transcription:
-    """Reads `loss`, each utterance's, and `best`, the frames' likeliest ids and their paddings."""
+    """Computes `ctc_loss`, `wer` and `textbook_wer`.
+
+    The outputs have each utterance's `loss`, and `best`: the most likely id of each frame, and the
+    frames' paddings.
+    """
 
     detokenize: Callable[[np.ndarray], str]
 
@@ -62,7 +67,7 @@ class Transcription:
         }
 
     def finalize(self, rows: Rows) -> dict[str, float]:
-        """Each metric has two columns, and is the ratio of their sums."""
+        """Returns each metric as the sum of its first column over the sum of its second."""
         # A diverged model's NaN logits decode to blanks, which would pass for an error rate.
         if np.isnan(rows["ctc_loss"]).any():
             return dict.fromkeys(rows, math.nan)

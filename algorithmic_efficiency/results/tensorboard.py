@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import google_crc32c
+from algorithmic_efficiency.io import tfrecord
 
 _FLOAT32_MAX = 3.4028234e38
 # Field numbers of Event, Summary, Summary.Value and SessionLog.
@@ -43,8 +43,7 @@ class EventWriter:
     def _write(self, step: int, payload: bytes) -> None:
         header = struct.pack("<BdB", _WALL_TIME << 3 | 1, time.time(), _STEP << 3)
         event = header + _varint(step % 2**64) + payload
-        length = struct.pack("<Q", len(event))
-        self._file.write(length + _checksum(length) + event + _checksum(event))
+        self._file.write(tfrecord.frame(event))
 
 
 def _simple_value(value: float) -> bytes:
@@ -63,8 +62,3 @@ def _varint(number: int) -> bytes:
         encoded.append(number & 0x7F | 0x80)
         number >>= 7
     return bytes([*encoded, number])
-
-
-def _checksum(content: bytes) -> bytes:
-    crc = google_crc32c.value(content)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

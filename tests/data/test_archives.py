@@ -61,9 +61,10 @@ def test_a_tar_is_unpacked_flat_and_inside_its_folder(tmp_path):
         (tar(*"abcd"), "more than the limit"),
         (flipped(tar("a.h5", "b.h5"), 100_870), "truncated or corrupt"),
         (flipped(gzip.compress(tar("a.h5")), -6), "truncated or corrupt"),
+        (tar("a.h5", "b.h5")[:100_864], "no end marker"),
         (b"<html>", "truncated or corrupt"),
     ],
-    ids=["twice", "large", "header", "checksum", "no tar"],
+    ids=["twice", "large", "header", "checksum", "cut between files", "no tar"],
 )
 def test_a_wrong_tar_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

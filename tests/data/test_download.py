@@ -46,7 +46,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def server(monkeypatch):
     """Serves a small pcba.zip, which takes the place of the public one."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "_PAUSES_SEC", (0, 0, 0))
+    monkeypatch.setattr(download, "RETRY_PAUSES_SEC", (0, 0, 0))
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.requests = [], []
         server.url = f"http://127.0.0.1:{server.server_port}"

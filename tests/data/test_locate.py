@@ -111,7 +111,7 @@ def test_a_prepared_mini_is_preferred_to_the_cache(own_cache, tmp_path):
 def test_an_official_folder_is_converted_once_until_it_changes(
     own_cache, tmp_path, monkeypatch, read_only, hashed_bytes
 ):
-    monkeypatch.setattr(locate, "_MAX_HASHED_BYTES", hashed_bytes)
+    monkeypatch.setattr(locate, "MAX_HASHED_BYTES", hashed_bytes)
     data_dir = official(tmp_path / "data").parent
     data_dir.chmod(0o555 if read_only else 0o755)
     first = sources.open_data("ogbg", data_dir)
@@ -211,10 +211,9 @@ def test_a_mistaken_command_exits_2_and_writes_nothing(tmp_path, flags, message)
     assert set(tmp_path.rglob("*")) == before
 
 
-def test_progress_is_plain_lines_without_a_terminal(monkeypatch, caplog):
+def test_progress_is_plain_lines_without_a_terminal(caplog):
     caplog.set_level("INFO")
-    monkeypatch.setattr(progress, "_LINE_PERIOD_SEC", 0)
-    with progress.Progress("Reading", 3000, "rows") as counter:
+    with progress.ProgressBar("Reading", 3000, "rows", line_period_s=0) as counter:
         counter.advance(1500)
     assert caplog.messages == ["Reading: 1,500 of 3,000 rows"]
 
@@ -222,16 +221,21 @@ def test_progress_is_plain_lines_without_a_terminal(monkeypatch, caplog):
 def test_progress_is_a_bar_on_a_terminal():
     script = """
 import termios, time
-from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.progress import ProgressBar
+from algorithmic_efficiency.io.terminal import reporting
 termios.tcsetwinsize(2, (24, 80))
-with Progress("Reading", 4, "rows") as counter:
+with reporting(quiet=True), ProgressBar("Hidden", 4, "rows") as counter:
+    time.sleep(0.4)
+    counter.advance(2)
+with reporting(), ProgressBar("Reading", 4, "rows") as counter:
     time.sleep(0.4)
     counter.advance(2)
 """
     ours, theirs = pty.openpty()
     subprocess.run([sys.executable, "-c", script], stderr=theirs, cwd=ROOT, check=True)
     os.close(theirs)
-    assert b"Reading:  50%|" in os.read(ours, 4096)
+    shown = os.read(ours, 4096)
+    assert b"Reading:  50%|" in shown and b"Hidden" not in shown
     os.close(ours)
 
 

@@ -26,7 +26,7 @@ from tests.support import external
 )
 def test_every_graph_arrives_whole_in_md5_order(tmp_path, monkeypatch, tasks, spelling):
     # Small blocks put the cuts between them at every kind of place.
-    monkeypatch.setattr("algorithmic_efficiency.data.prepare.archives._BLOCK_BYTES", 37)
+    monkeypatch.setattr("algorithmic_efficiency.data.prepare.archives.BLOCK_BYTES", 37)
     folder = sources.write_folder(tmp_path / "ogb", sources.ogb_tables(0, tasks, spelling))
     data = sources.prepare("ogbg", folder, tmp_path)
     graphs, members = sources.random_graphs(0, tasks)

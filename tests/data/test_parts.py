@@ -1,6 +1,9 @@
 """Preparing in parts: the same result however it is divided, and however it is interrupted."""
 
+import contextlib
+import functools
 import os
+import pickle
 import resource
 import shutil
 import signal
@@ -13,9 +16,10 @@ import psutil
 import pytest
 
 from algorithmic_efficiency.data import locate
+from algorithmic_efficiency.data.prepare.workers import Pool
 from algorithmic_efficiency.errors import InputError
-from tests.data.toy_parts import prepare
-from tests.support import ROOT
+from tests.data.toy_parts import prepare, read_numbers
+from tests.support import ROOT, python
 
 LINES = [[list(range(part, 400 * line + part)) for line in range(part % 4)] for part in range(1, 9)]
 
@@ -82,8 +86,36 @@ def test_a_mended_file_costs_no_finished_part(source, folder, workers):
     assert min(calls(source)) == 5
 
 
+def test_workers_run_neither_the_main_script_nor_a_file_of_the_working_folder(
+    source, folder, tmp_path
+):
+    (working := tmp_path / "working").mkdir()
+    (working / "argparse.py").write_text("raise SystemExit('imported from the working folder')")
+    (script := tmp_path / "script.py").write_text(
+        "import pathlib, sys\nfrom tests.data.toy_parts import prepare\n"
+        "print('script ran')\nprepare(*map(pathlib.Path, sys.argv[1:]))"
+    )
+    done = python(script, source, folder, cwd=working)
+    assert done.stdout == "script ran\n" and "script ran" not in done.stderr
+
+
+def test_a_worker_reports_progress_before_its_part_ends_and_closing_does_not_wait(source, tmp_path):
+    (source / "1.hold").touch()
+    (source / "1.txt").write_text("1 2 3\n")
+    reported = []
+    with contextlib.closing(
+        Pool(pickle.dumps(functools.partial(read_numbers, scale=1)), 2)
+    ) as pool:
+        stalled = [pool.submit("1", source / "1.txt", tmp_path / n, reported.append) for n in "ab"]
+        # These stay in the queue, and are more than a pipe holds.
+        for name in "cde":
+            pool.submit(name, bytes(1 << 20), tmp_path / name, reported.append)
+        wait_until(lambda: sum(reported) == 2 * len("1 2 3"))
+        assert not any(future.done() for future in stalled)
+
+
 def test_a_killed_worker_is_named(source, folder):
-    fail_at(source, folder, 2, workers=2, fault="die", message="was killed")
+    fail_at(source, folder, 2, workers=2, fault="die", message=".*was killed")
     assert_whole(prepare(source, folder, 1))
 
 
@@ -101,7 +133,7 @@ def test_a_signal_loses_only_the_parts_in_hand(source, folder, tmp_path, number)
                     and len(list(folder.parent.glob(".toy.scratch/*.unfinished"))) == 1
                 )
             )
-            workers = psutil.Process(process.pid).children()
+            children = psutil.Process(process.pid).children()
         finally:
             process.send_signal(number)
 
@@ -111,11 +143,11 @@ def test_a_signal_loses_only_the_parts_in_hand(source, folder, tmp_path, number)
         except psutil.NoSuchProcess:
             return True
 
-    assert len(workers) == 2
-    wait_until(lambda: all(map(has_ended, workers)))
+    wait_until(lambda: all(map(has_ended, children)))
     assert locate.find_prepared("toy", tmp_path) is None
     (source / "2.hold").unlink()
-    calls(source)
+    workers = set(calls(source).values())
+    assert len(workers) == 2 and workers <= {child.pid for child in children}
     data = prepare(source, folder, 1)
     assert list(calls(source)) == [2, 6, 7]
     assert_whole(data)

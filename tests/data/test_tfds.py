@@ -116,7 +116,7 @@ def info(change):
         ("tfrecord", info(lambda info: info["splits"].pop()), "no test records"),
         ("tfrecord", info(lambda info: info.update(splits=3)), "cannot read its metadata"),
         ("tfrecord", info(lambda info: info.update(name="kmnist")), "holds no data for mnist"),
-        ("tfrecord", lambda f: (f / "features.json").write_text("[" * 10**5), "nested too deeply"),
+        ("tfrecord", lambda f: (f / "features.json").write_text("[" * 10**5), "nested deeper"),
     ],
 )
 def test_damage_is_named_and_leaves_nothing(written, tmp_path, file_format, damage, message):

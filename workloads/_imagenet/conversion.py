@@ -15,14 +15,15 @@ from algorithmic_efficiency.io.terminal import plain
 
 from . import CLASSES, labels, records, sources, tfrecords
 
-_SIZES = {"train": 1_281_167, "validation": 50_000, "test": 10_000}
+# The number of images in each split. Data with other numbers is unofficial.
+OFFICIAL_SIZES = {"train": 1_281_167, "validation": 50_000, "test": 10_000}
 # A row of each array, and a path.
 _INDEX_BYTES = 100
 _OTHER_V2_SETS = ("threshold", "top-images", "topimages")
 
 
 def from_files(train: Path, validation: Path | None, output: Writer) -> None:
-    """Each is a folder or a tar."""
+    """Indexes the training and validation images. Each set is a folder or a tar."""
     if validation is None:
         raise InputError(
             f"{train.parent} has training images, but no val folder or ILSVRC2012_img_val.tar. "
@@ -79,7 +80,7 @@ def _parts(path: Path, of_folder: sources.Labeller, of_image: sources.Labeller) 
 
 def _index(output: Writer, split: str, source: Path, parts: Iterable[Part]) -> None:
     in_place = source.is_dir() or not sources.is_compressed(source)
-    needed_bytes = _INDEX_BYTES * _SIZES[split] + (0 if in_place else source.stat().st_size)
+    needed_bytes = _INDEX_BYTES * OFFICIAL_SIZES[split] + (0 if in_place else source.stat().st_size)
     convert = partial(_index_part, split=split)
     label = f"Checking the {split} images"
     convert_parts(output, convert, parts, label=label, needed_bytes=needed_bytes, unit="parts")
@@ -102,8 +103,8 @@ def _judge(output: Writer, name: str) -> None:
     faults = []
     for split, count in output.info["examples"].items():
         per_class = np.bincount(output.read(f"{split}/labels"), minlength=CLASSES)
-        if count != _SIZES[split]:
-            faults.append(f"{count:,} {split} images, not {_SIZES[split]:,}")
+        if count != OFFICIAL_SIZES[split]:
+            faults.append(f"{count:,} {split} images, not {OFFICIAL_SIZES[split]:,}")
         elif not per_class.all() or (split != "train" and np.ptp(per_class)):
             faults.append(f"other labels in the {split} split")
     if faults:
@@ -111,6 +112,9 @@ def _judge(output: Writer, name: str) -> None:
 
 
 def _judge_v2_name(output: Writer, name: str) -> None:
-    """ImageNet-v2 has three sets of one size, which only their names tell apart."""
+    """Marks the data unofficial if its name is that of another of ImageNet-v2's three sets.
+
+    They all have the same size, so only the name tells them apart.
+    """
     if "test" in output.info["examples"] and any(word in name for word in _OTHER_V2_SETS):
         output.unofficial_reason = f"the test set is {plain(name)}, not matched-frequency"

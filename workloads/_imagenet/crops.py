@@ -14,13 +14,19 @@ RANDOM_NUMBERS = 2 * _ATTEMPTS + 2
 
 
 def central_windows(sizes: np.ndarray) -> np.ndarray:
-    """From (n, 2) heights and widths: the central square of 7/8 of the shorter side."""
+    """Returns each image's central square, of 7/8 of its shorter side.
+
+    `sizes` has a height and a width in each row. A window is (top, left, height, width).
+    """
     side = np.maximum(sizes.min(axis=1, keepdims=True) * 7 // 8, 1)
     return np.hstack([(sizes - side + 1) // 2, side, side])
 
 
 def random_windows(sizes: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """The first of ten attempts that fits. Each draws an aspect ratio, and then a height."""
+    """Returns a random window for each image: the first of ten attempts that fits.
+
+    Each attempt draws an aspect ratio and then a height. If none fits, the central window is used.
+    """
     full_height, full_width = sizes[:, :1].astype(np.int64), sizes[:, 1:].astype(np.int64)
     area = full_height * full_width
     for_ratio, for_height, for_place = np.split(uniforms, [_ATTEMPTS, 2 * _ATTEMPTS], axis=1)
@@ -41,7 +47,7 @@ def random_windows(sizes: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
 
 
 def resize(pixels: np.ndarray, side: int, mirrored: bool) -> np.ndarray:
-    """To (side, side, 3) floats: bicubic, with no antialiasing and no clipping.
+    """Resizes to (side, side, 3) floats, bicubically, with no antialiasing and no clipping.
 
     No imaging library has this filter. Pillow's antialiases, and OpenCV's is a sharper cubic.
     """
@@ -54,7 +60,7 @@ def resize(pixels: np.ndarray, side: int, mirrored: bool) -> np.ndarray:
 
 @functools.lru_cache(maxsize=2048)
 def _weights(length: int, side: int, reverse: bool) -> sparse.csr_array:
-    """A (side, length) matrix of Keys' kernel with a = -0.5, between the centres of pixels."""
+    """Returns the (side, length) matrix that resamples one axis with Keys' kernel, a = -0.5."""
     centres = (np.arange(side) + 0.5) * length / side - 0.5
     centres = centres[::-1, None] if reverse else centres[:, None]
     taps = np.floor(centres) + np.arange(-1, 3)

@@ -58,12 +58,12 @@ class Pipeline(pipeline.Pipeline):
         return metrics.Classification()
 
     def random_crops(self, indices: np.ndarray, uniforms: np.ndarray) -> list[tuple[int, ...]]:
-        """For each training image, its window and whether it is mirrored."""
+        """Returns each training image's window, and whether it is mirrored."""
         windows = crops.random_windows(self.splits["train"].headers[indices, :2], uniforms[:, :-1])
         return list(map(tuple, np.hstack([windows, uniforms[:, -1:] < 0.5]).tolist()))
 
     def cropped(self, split: str, index: int, crop: tuple[int, ...]) -> np.ndarray:
-        """As floats from about 0 to 255."""
+        """Returns the cropped and resized image, as floats from about 0 to 255."""
         top, left, height, width, mirrored = crop
         images = self.splits[split]
         header = decoding.Header(*images.headers[index].tolist())

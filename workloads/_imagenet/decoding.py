@@ -44,7 +44,7 @@ def examine(encoded: bytes) -> Header:
 
 
 def decode(encoded: bytes, header: Header, rows: int) -> np.ndarray:
-    """At least the first `rows` rows, as (rows, width, 3) bytes."""
+    """Decodes at least the image's first `rows` rows, to uint8 of shape (rows, width, 3)."""
     height, _, at = header
     if not at:
         return _with_pillow(encoded)

@@ -45,7 +45,7 @@ class Classes:
         return self._numbers[name]
 
     def of_validation_image(self, name: str) -> int:
-        """By its official name, or else by its folder."""
+        """Returns the image's class, from its folder or else from its official file name."""
         path = PurePosixPath(name)
         if path.parent.name in self._numbers:
             return self._numbers[path.parent.name]
@@ -73,7 +73,7 @@ def of_v2_image(name: str) -> int:
 
 @functools.cache
 def _validation_synsets() -> list[str]:
-    """The validation archive has no labels. TensorFlow Datasets ships them as a text file."""
+    """Returns the validation labels, which the archive lacks, from TensorFlow Datasets."""
     require_extra("tfds", "Labelling ImageNet's validation images", "tensorflow_datasets")
     import importlib.metadata
 

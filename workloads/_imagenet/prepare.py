@@ -34,7 +34,10 @@ def _conversion() -> ModuleType:
 
 
 def _source(path: Path, splits: Sequence[Path], convert: Callable[[Writer], None]) -> Source:
-    """A folder is known by its entries' times: looking at a million files would take minutes."""
+    """Returns a Source that notices changes by the modification times of the class folders.
+
+    Examining a million files at every launch would take minutes.
+    """
     stamps = [
         f"{entry.name} {entry.stat().st_mtime_ns}"
         for folder in filter(Path.is_dir, splits)
@@ -51,7 +54,7 @@ def _from_tfds(folder: Path, *splits: str) -> Source:
 
 
 def _first(folder: Path, *names: str) -> Path | None:
-    """The first of these that is a file, or a folder that is not empty."""
+    """Returns the first of these names that is a file, or a folder that is not empty."""
     paths = (folder / name for name in names)
     return next((p for p in paths if p.is_file() or (p.is_dir() and any(p.iterdir()))), None)
 

@@ -53,7 +53,10 @@ def append(output: PartOutput | Writer, split: str, image: Image) -> None:
 
 
 def set_root(output: Writer, split: str, root: Path) -> None:
-    """Also as seen from the prepared folder, for a disk that a container mounts elsewhere."""
+    """Records where the split's images are, as an absolute and as a relative path.
+
+    The relative path still works if a container mounts the disk somewhere else.
+    """
     # The scratch folder is beside the prepared one.
     relative = os.path.relpath(root.resolve(), output.scratch.resolve())
     output.info.setdefault("roots", {})[split] = [str(root.resolve()), relative]

@@ -7,14 +7,13 @@ unpacked, so no name in one decides where anything is written.
 import itertools
 import logging
 import os
-import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from algorithmic_efficiency.data.parts import Part
-from algorithmic_efficiency.data.prepare.archives import read_errors
+from algorithmic_efficiency.data.prepare.archives import TarMember, tar_members
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io.terminal import plain
 
@@ -40,7 +39,7 @@ class _Member(NamedTuple):
 
 
 def class_entries(folder: Path) -> dict[str, Path]:
-    """Each class's subfolder, or else its tar, as unpacking the training archive once leaves."""
+    """Returns each class's subfolder, or its tar if that has not been unpacked."""
     entries = [folder / name for name in _visible(folder)]
     tars = {path.stem: path for path in entries if path.suffix == ".tar" and path.is_file()}
     # The whole archive may have been left where it was unpacked.
@@ -59,25 +58,24 @@ def class_folder_parts(folder: Path, entries: dict[str, Path], label: Labeller) 
 
 
 def loose_file_parts(folder: Path, label: Labeller) -> Iterator[Part]:
-    """The images that lie directly in `folder`."""
+    """Returns parts for the images that lie directly in `folder`."""
     names = filter(_is_image, _visible(folder))
     return _file_parts(folder, [(name, label(name)) for name in names])
 
 
-def inner_tars(path: Path) -> dict[str, tarfile.TarInfo]:
-    """The training archive holds a tar for each class."""
+def inner_tars(path: Path) -> dict[str, TarMember]:
+    """Returns the tar of each class inside the training archive, by class name."""
     if is_compressed(path):
         raise InputError(f"{path} is compressed, so it cannot be read in place. Decompress it.")
-    with read_errors(path), tarfile.open(path, "r:") as archive:
-        members = [m for m in archive if m.isfile() and m.name.endswith(".tar") and _shown(m.name)]
+    members = [m for m in tar_members(path) if m.name.endswith(".tar") and _shown(m.name)]
     return dict(sorted({PurePosixPath(member.name).stem: member for member in members}.items()))
 
 
-def inner_tar_parts(path: Path, tars: dict[str, tarfile.TarInfo], label: Labeller) -> list[Part]:
+def inner_tar_parts(path: Path, tars: dict[str, TarMember], label: Labeller) -> list[Part]:
     return [
         Part(
             f"{name} in {path}",
-            partial(_read_class_tar, path, member.offset_data, member.size, label(name)),
+            partial(_read_class_tar, path, member.start, member.size, label(name)),
             [path],
         )
         for name, member in tars.items()
@@ -85,27 +83,26 @@ def inner_tar_parts(path: Path, tars: dict[str, tarfile.TarInfo], label: Labelle
 
 
 def tar_parts(path: Path, label: Labeller) -> Iterator[Part]:
-    """A tar of images. Those of a compressed one are copied."""
-    with read_errors(path), tarfile.open(path, "r:*") as archive:
-        found = (_member(path, m, label(m.name)) for m in archive if _is_image_member(m))
-        if not is_compressed(path):
-            for members in _batched(sorted(found), _PART_IMAGES):
-                yield Part(str(path), partial(_read_members, path, members), [path])
-            return
-        assert archive.fileobj is not None
+    """Yields parts for a tar of images. If the tar is compressed, the images are copied."""
+    found = filter(_is_image_member, tar_members(path))
+    if not is_compressed(path):
+        for members in _batched(
+            sorted(_member(path, m, label(m.name)) for m in found), _PART_IMAGES
+        ):
+            yield Part(str(path), partial(_read_members, path, members), [path])
+        return
 
-        def copy(member: _Member) -> Image:
-            archive.fileobj.seek(member.start)
-            return Image(
-                f"{member.name} in {path}", member.label, archive.fileobj.read(member.length)
-            )
+    def copy(member: TarMember) -> Image:
+        name = f"{member.name} in {path}"
+        _check_length(name, member.size)
+        return Image(name, label(member.name), member.read())
 
-        for images in _batched(map(copy, found), _PART_COPIES):
-            yield Part(str(path), partial(iter, images))
+    for images in _batched(map(copy, found), _PART_COPIES):
+        yield Part(str(path), partial(iter, images))
 
 
 def is_compressed(path: Path) -> bool:
-    """By the first bytes: ImageNet-v2 is published as a .tar.gz that need not be one."""
+    """Returns whether the first bytes say so. ImageNet-v2's .tar.gz may be a plain tar."""
     with path.open("rb") as file:
         return file.read(6).startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
 
@@ -124,13 +121,8 @@ def _read_files(root: Path, files: Sequence[tuple[str, int]]) -> Iterator[Image]
 
 
 def _read_class_tar(path: Path, start: int, length: int, label: int) -> Iterator[Image]:
-    with read_errors(path), path.open("rb") as file:
-        file.seek(start)
-        # Its members' offsets count from the start of the outer file.
-        with tarfile.open(fileobj=file, mode="r:") as archive:
-            inside = itertools.takewhile(lambda member: member.offset < start + length, archive)
-            members = [_member(path, m, label) for m in inside if _is_image_member(m)]
-    return _read_members(path, sorted(members))
+    found = filter(_is_image_member, tar_members(path, span=(start, length)))
+    return _read_members(path, sorted(_member(path, member, label) for member in found))
 
 
 def _read_members(path: Path, members: Sequence[_Member]) -> Iterator[Image]:
@@ -140,9 +132,9 @@ def _read_members(path: Path, members: Sequence[_Member]) -> Iterator[Image]:
             yield Image(f"{name} in {path}", label, encoded, (path.name, start))
 
 
-def _member(path: Path, member: tarfile.TarInfo, label: int) -> _Member:
+def _member(path: Path, member: TarMember, label: int) -> _Member:
     _check_length(f"{member.name} in {path}", member.size)
-    return _Member(member.name, member.offset_data, member.size, label)
+    return _Member(member.name, member.start, member.size, label)
 
 
 def _check_length(name: str, length: int) -> None:
@@ -170,7 +162,7 @@ def _visible(folder: Path) -> list[str]:
 
 
 def _shown(name: str) -> bool:
-    """False for what macOS and notebooks leave."""
+    """Returns False for the hidden files that macOS and notebooks leave."""
     return not name.rpartition("/")[2].startswith((".", "__MACOSX"))
 
 
@@ -178,8 +170,8 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def _is_image_member(member: tarfile.TarInfo) -> bool:
-    return member.isfile() and _is_image(member.name) and _shown(member.name)
+def _is_image_member(member: TarMember) -> bool:
+    return _is_image(member.name) and _shown(member.name)
 
 
 def _batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

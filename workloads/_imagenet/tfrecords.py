@@ -5,32 +5,41 @@ A protobuf library gives a field's value, but reading in place needs its positio
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
-from algorithmic_efficiency.data.prepare import tfds, tfds_worker
+from algorithmic_efficiency.data.prepare import tfds
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import tfrecord
 from algorithmic_efficiency.io.terminal import plain
 
 from . import CLASSES
 from .records import Image
 
-# A record is framed by its length and a checksum before it, and a checksum after it.
-_BEFORE, _AFTER = 12, 4
 _VARINT, _DELIMITED = 0, 2
 
 
+class _SplitInfo(TypedDict):
+    name: str
+    shardLengths: NotRequired[list[int]]
+
+
+class _DatasetInfo(TypedDict):
+    name: str
+    fileFormat: NotRequired[str]
+    splits: NotRequired[list[_SplitInfo]]
+
+
 def shards(folder: Path, split: str) -> list[tuple[Path, int]]:
-    """Each file of the split, with the number of records that it should have."""
-    info = tfds.read_json(folder / "dataset_info.json")
+    """Returns each file of the split, with the number of records that it should have."""
+    info: _DatasetInfo = tfds.read_json(folder / "dataset_info.json", _DatasetInfo)
     if (file_format := info.get("fileFormat", "tfrecord")) != "tfrecord":
         raise InputError(
             f"{folder} has the format {plain(file_format)}, whose images cannot be read in place. "
             "Give a TFRecord folder, as the official set-up leaves, or the original files."
         )
-    try:
-        (listed,) = (entry for entry in info["splits"] if entry["name"] == split)
-        lengths = [int(length) for length in listed["shardLengths"]]
-    except (KeyError, TypeError, ValueError):
-        raise _damaged(folder, f"it lists no {split} records") from None
+    listed = {entry["name"]: entry.get("shardLengths") for entry in info.get("splits", [])}
+    if not (lengths := listed.get(split)):
+        raise _damaged(folder, f"it lists no {split} records")
     stem = f"{info['name']}-{split}.tfrecord"
     paths = [folder / f"{stem}-{i:05}-of-{len(lengths):05}" for i in range(len(lengths))]
     for path in paths:
@@ -42,7 +51,7 @@ def shards(folder: Path, split: str) -> list[tuple[Path, int]]:
 def images(path: Path, expected: int) -> Iterator[Image]:
     position = count = 0
     try:
-        for count, record in enumerate(tfds_worker.tfrecords(path), 1):
+        for count, record in enumerate(tfrecord.read(path), 1):
             try:
                 values = _first_values(record)
                 label, _ = _varint(record, values[b"label"].start)
@@ -51,17 +60,17 @@ def images(path: Path, expected: int) -> Iterator[Image]:
                 raise _damaged(path, f"record {count} is not an image with a label") from None
             if label >= CLASSES:
                 raise _damaged(path, f"record {count} has no label from 0 to {CLASSES - 1}")
-            place = path.name, position + _BEFORE + span.start
+            place = path.name, position + tfrecord.HEADER_BYTES + span.start
             yield Image(f"record {count} of {path}", label, record[span], place)
-            position += _BEFORE + len(record) + _AFTER
-    except tfds_worker.DamagedError as error:
+            position += tfrecord.HEADER_BYTES + len(record) + tfrecord.FOOTER_BYTES
+    except tfrecord.DamagedError as error:
         raise _damaged(path.parent, str(error)) from None
     if count != expected:
         raise _damaged(path, f"it has {count:,} records, not the {expected:,} listed")
 
 
 def _first_values(record: bytes) -> dict[bytes, slice]:
-    """Where each feature of a tf.train.Example has its first value."""
+    """Returns the position of each feature's first value in a serialized tf.train.Example."""
     found: dict[bytes, slice] = {}
     (features,) = _fields(record, slice(0, len(record)))
     for entry in _fields(record, features[1]):
@@ -73,7 +82,7 @@ def _first_values(record: bytes) -> dict[bytes, slice]:
 
 
 def _fields(record: bytes, message: slice) -> Iterator[tuple[int, slice]]:
-    """The number and the content of each field of a protobuf message."""
+    """Yields the number of each field of a protobuf message, and the position of its content."""
     position = message.start
     while position < message.stop:
         tag, start = _varint(record, position)

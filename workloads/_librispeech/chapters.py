@@ -3,19 +3,15 @@
 An archive is streamed and never unpacked, so no name in it decides where anything is written.
 """
 
-import codecs
-import contextlib
 import dataclasses
-import gzip
 import os
 import posixpath
-import tarfile
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from algorithmic_efficiency.data.prepare.archives import File
+from algorithmic_efficiency.data.prepare.archives import File, tar_members
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import text
 from algorithmic_efficiency.io.terminal import plain
 
 _AUDIO, _TRANSCRIPTS = ".flac", ".trans.txt"
@@ -70,12 +66,8 @@ class Chapter:
 
 
 def decoded_text(content: bytes, where: str) -> str:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    with contextlib.suppress(UnicodeDecodeError):
-        if "\0" not in (text := content.decode("utf-16" if is_wide else "utf-8-sig")):
-            # DOS ends a file with Ctrl-Z.
-            return text.rstrip("\x1a")
-    raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.")
+    # DOS ends a file with Ctrl-Z.
+    return text.decode(content, where, text.UNICODE).rstrip("\x1a")
 
 
 def _is_wanted(file_name: str) -> bool:
@@ -84,7 +76,7 @@ def _is_wanted(file_name: str) -> bool:
 
 
 def files_below(folder: Path) -> list[Path]:
-    """Of a subset, which has a folder for each speaker and in it one for each chapter."""
+    """Returns a subset's audio and transcript files, which lie in SPEAKER/CHAPTER/ folders."""
 
     def entries(parent: Path | os.DirEntry[str]) -> list[os.DirEntry[str]]:
         with os.scandir(parent) as found:
@@ -129,31 +121,12 @@ def of_archive(path: Path, subset: str) -> Iterator[Chapter]:
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
-    try:
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(path.open("rb"))
-            # Browsers unzip a download and may keep its name.
-            is_gzip = file.peek(2).startswith(b"\x1f\x8b")
-            stream = stack.enter_context(gzip.GzipFile(fileobj=file)) if is_gzip else file
-            archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r:"))
-            while member := archive.next():
-                if not (member.isfile() and _is_wanted(posixpath.basename(member.name))):
-                    continue
-                if member.size > _MAX_FILE_BYTES:
-                    raise InputError(
-                        f"{plain(member.name)} in {path} is larger than the limit of "
-                        f"{_MAX_FILE_BYTES >> 20} MiB. Check that this is LibriSpeech's archive."
-                    )
-                content = archive.extractfile(member)
-                assert content is not None
-                yield member.name, content.read()
-            # gzip compares its checksum only at the end, and tarfile takes a cut for the end.
-            rest = b"".join(iter(lambda: stream.read(1 << 20)[:1], b""))
-            if not rest:
-                raise EOFError("it has no end marker")
-    except PermissionError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-        raise InputError(
-            f"{path} is truncated or corrupt ({plain(error)}). Delete it, and get a fresh copy."
-        ) from None
+    for member in tar_members(path):
+        if not _is_wanted(member.file_name):
+            continue
+        if member.size > _MAX_FILE_BYTES:
+            raise InputError(
+                f"{plain(member.name)} in {path} is larger than the limit of "
+                f"{_MAX_FILE_BYTES >> 20} MiB. Check that this is LibriSpeech's archive."
+            )
+        yield member.name, member.read()

@@ -13,13 +13,15 @@ from . import MAX_CHARACTERS, MAX_SAMPLES, features
 
 _log = logging.getLogger(__name__)
 
+# The official number of pieces, which is also the default of --vocab_size.
 VOCAB_SIZE = 1024
 _OFFICIAL_SUBSETS = {
     "train": ["train-clean-100", "train-clean-360", "train-other-500"],
     "validation": ["dev-clean", "dev-other"],
     "test": ["test-clean"],
 }
-_OFFICIAL_COUNTS = {"train": 263_840, "validation": 5348, "test": 2472}
+# The number of utterances in each split. Data with other numbers is unofficial.
+OFFICIAL_SIZES = {"train": 263_840, "validation": 5348, "test": 2472}
 BENCHMARK_SUBSETS = [name for names in _OFFICIAL_SUBSETS.values() for name in names]
 # The benchmark has no use for the last, but a partial copy may.
 SUBSETS = [*BENCHMARK_SUBSETS, "test-other"]
@@ -34,7 +36,10 @@ class Utterance(NamedTuple):
 
 
 def choose_splits(present: Sequence[str]) -> dict[str, list[str]]:
-    """A split that has none of its own subsets borrows one, if possible not the training data."""
+    """Returns the subsets that make up each split, given those that are present.
+
+    A split that has none of its own borrows another, if possible not the training data.
+    """
     own = {
         split: [name for name in names if name in present]
         for split, names in _OFFICIAL_SUBSETS.items()
@@ -50,14 +55,14 @@ def choose_splits(present: Sequence[str]) -> dict[str, list[str]]:
 
 
 def needed(splits: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each subset once, the training data first."""
+    """Returns each subset that the splits use once, the training data first."""
     return list(dict.fromkeys(name for names in splits.values() for name in names))
 
 
 def write_splits(
     output: Writer, splits: Mapping[str, Sequence[str]], subsets: Mapping[str, Sequence[Utterance]]
 ) -> None:
-    """`subsets` lists the utterances in the order in which `audio` and `labels` hold them."""
+    """Writes each split's spans. `subsets` has the utterances in the order of the arrays."""
     spans, start = {}, np.zeros(2, np.int64)
     for subset, utterances in subsets.items():
         if not utterances:
@@ -94,9 +99,9 @@ def unofficial_reason(output: Writer, vocab_size: int) -> str | None:
     splits, counts = output.info["subsets"], output.info["examples"]
     reasons = [
         f"the {split} split has {counts[split]:,} utterances of {' + '.join(splits[split])}, not "
-        f"{_OFFICIAL_COUNTS[split]:,} of {' + '.join(names)}"
+        f"{OFFICIAL_SIZES[split]:,} of {' + '.join(names)}"
         for split, names in _OFFICIAL_SUBSETS.items()
-        if (splits[split], counts[split]) != (names, _OFFICIAL_COUNTS[split])
+        if (splits[split], counts[split]) != (names, OFFICIAL_SIZES[split])
     ]
     reasons += [
         f"the {split} split is training data"

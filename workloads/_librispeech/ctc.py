@@ -9,7 +9,7 @@ from .features import Array
 def loss_result(
     xp: Any, losses: Array, labels: tuple[Array, Array], logit_paddings: Array, mask: Array | None
 ) -> dict[str, Array]:
-    """The result of `loss_fn`, from each utterance's negative log-likelihood."""
+    """Returns the result of `loss_fn`, given each utterance's negative log-likelihood."""
     ids, real = labels[0], 1 - labels[1]
     tokens = real.sum(1)
     # Two equal labels in a row need a blank between them.

@@ -53,7 +53,7 @@ def frame_count(samples: int) -> int:
 def windowed_frames(
     xp: Any, fixed: Constants, audio: Array, paddings: Array
 ) -> tuple[Array, Array]:
-    """The frames (batch, frames, 400), and (batch, frames) with 1 on the real ones."""
+    """Returns the frames (batch, frames, 400), and a mask (batch, frames) of the real ones."""
     rows, samples = audio.shape
     count = frame_count(samples)
     audio = audio * (1 - paddings)
@@ -73,7 +73,7 @@ def power_spectrum(xp: Any, frames: Array) -> Array:
 
 
 def log_mel(xp: Any, fixed: Constants, power: Array) -> Array:
-    """The normalised features, (batch, frames, 80)."""
+    """Returns the normalised log-mel features, of shape (batch, frames, 80)."""
     return (xp.log(xp.clip(power @ fixed.filters, min=_FLOOR)) - fixed.mean) / fixed.stddev
 
 
@@ -101,15 +101,15 @@ def spec_augment(
 
 
 def subsampling_padding(length: int) -> tuple[int, int]:
-    """The zeros before and after an axis, for a convolution of size 3 and stride 2."""
+    """Returns the padding before and after an axis, for a convolution of size 3, stride 2."""
     return length % 2, 1
 
 
 def subsampled(length: int) -> int:
-    """What the two strided convolutions leave of an axis."""
+    """Returns the length of an axis after the two strided convolutions."""
     return -(-length // 4)
 
 
 def real_logits(samples: int) -> int:
-    """How many labels an utterance of this length can emit."""
+    """Returns the number of output frames, and so the most labels, for this many samples."""
     return subsampled(-(-samples // _HOP))

@@ -33,7 +33,7 @@ _VOCAB_SIZE = 3 + len(_TONES_HZ) + 1 + len(_CONSONANTS)
 
 
 def _wave(phase: np.ndarray) -> np.ndarray:
-    """Two parabolas that are close to a sine. A turn is SAMPLE_RATE_HZ, and the peak 1,000."""
+    """Approximates a sine by two parabolas, with period SAMPLE_RATE_HZ and peak 1,000."""
     centred = phase % SAMPLE_RATE_HZ - SAMPLE_RATE_HZ // 2
     return centred * (SAMPLE_RATE_HZ // 2 - np.abs(centred)) // SAMPLE_RATE_HZ
 

@@ -84,7 +84,10 @@ def _convert(
 
 
 def _check_tokenizer(tokenizer: Tokenizer, path: Path, parts: Sequence[Part]) -> None:
-    """Another vocabulary of the same size would turn the ids into other words, and change WER."""
+    """Raises InputError unless this tokenizer produced the folder's ids.
+
+    Another vocabulary of the same size would turn the ids into other words, and change the WER.
+    """
     files = (_arrays(part.argument[0], name)[1] for part in parts[:1] for name in part.argument[1])
     # Ids out of range are reported later, by their file.
     sample = [ids for ids in map(_vector, files) if ids.min() >= 0 and ids.max() < tokenizer.size]

@@ -31,7 +31,7 @@ Kept = list[tuple[str, int, str]]
 
 
 def find(path: Path, options: Options) -> Source | None:
-    """`path` holds subsets or their archives, directly or in LibriSpeech/. Or it is one of them."""
+    """Recognises a subset or its archive, or a folder with some, directly or in LibriSpeech/."""
     present = {name: place for name in corpus.SUBSETS if (place := _place(path, name))}
     if not present:
         return None
@@ -99,7 +99,7 @@ def _convert(
 
 
 def _parts(reader: Iterable[chapters.Chapter], texts: dict[str, str]) -> Iterator[Part]:
-    """Also gathers every transcript in `texts`."""
+    """Yields a part for each chapter, and adds its transcripts to `texts`."""
     for chapter in reader:
         if repeated := sorted(texts.keys() & chapter.texts.keys()):
             raise InputError(

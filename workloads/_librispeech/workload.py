@@ -17,7 +17,7 @@ class Noise(NamedTuple):
 
 class SpeechWorkload(BaseWorkload):
     def _dropout_rate(self, mode: spec.ForwardPassMode, given: Any) -> Noise:
-        """A rate given to `model_fn` drives every site, the input too."""
+        """Returns the noise to apply. A rate given to `model_fn` applies to the input too."""
         if mode != spec.ForwardPassMode.TRAIN:
             return Noise()
         rate = super()._dropout_rate(mode, given)

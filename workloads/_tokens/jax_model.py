@@ -14,7 +14,7 @@ class TokenWorkload(JaxWorkload):
         mask_batch: jax.Array | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, jax.Array]:
-        """`n_valid_examples` counts tokens."""
+        """Returns the cross-entropy. `n_valid_examples` counts tokens."""
         logits = jnp.asarray(logits_batch, jnp.float32)
         # A comparison, as its gradient fuses with the softmax's where an index's is a scatter.
         is_label = label_batch[..., None] == jnp.arange(logits.shape[-1])

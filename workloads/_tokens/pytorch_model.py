@@ -14,7 +14,7 @@ class TokenWorkload(PyTorchWorkload):
         mask_batch: torch.Tensor | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, torch.Tensor]:
-        """`n_valid_examples` counts tokens."""
+        """Returns the cross-entropy. `n_valid_examples` counts tokens."""
         losses = functional.cross_entropy(
             logits_batch.flatten(end_dim=-2).float(),
             label_batch.flatten(),

@@ -1,12 +1,11 @@
 """CIFAR-10's batch files, binary or pickled, in a folder or in the published archive."""
 
 import io
-import pickletools
+import pickle
 import re
-import tarfile
-import zlib
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from . import SIDE
 
 NAME = re.compile(r"(data_batch_[1-5]|test_batch)(\.bin)?")
 _PIXELS = 3 * SIDE * SIDE
+_KEYS = "data", "labels"
 # An official file has 31 MB.
 _MAX_BYTES = 256 << 20
 _MAX_ARCHIVE_BYTES = 2 << 30
@@ -28,30 +28,21 @@ def read_folder(files: list[Path]) -> dict[str, bytes]:
 
 
 def read_archive(path: Path) -> dict[str, bytes]:
-    """Nothing is unpacked to disk."""
+    """Returns the content of each batch file by name, without unpacking anything to disk."""
     found = {}
-    try:
-        with tarfile.open(path, "r:*") as archive:
-            for member in archive:
-                if member.size > _MAX_BYTES or member.offset > _MAX_ARCHIVE_BYTES:
-                    raise InputError(
-                        f"{path} is too large for CIFAR-10: the limits are {_MAX_BYTES >> 20} MiB "
-                        f"a file and {_MAX_ARCHIVE_BYTES >> 30} GiB in all. Check that it is right."
-                    )
-                name = PurePosixPath(member.name).name
-                if (
-                    member.isfile()
-                    and NAME.fullmatch(name)
-                    and (file := archive.extractfile(member))
-                ):
-                    found[name] = file.read()
-    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path} ({plain(error)}). Get a fresh copy.") from None
+    for member in archives.tar_members(path, max_bytes=_MAX_ARCHIVE_BYTES):
+        if member.size > _MAX_BYTES:
+            raise InputError(
+                f"{path} is too large for CIFAR-10: it has a file over the limit of "
+                f"{_MAX_BYTES >> 20} MiB. Check that it is the right archive."
+            )
+        if NAME.fullmatch(member.file_name):
+            found[member.file_name] = member.read()
     return found
 
 
 def parse(files: Mapping[str, bytes], prefix: str, where: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The images, channels last, and the labels of the files whose names begin with `prefix`."""
+    """Returns the images, channels last, and labels of the files that start with `prefix`."""
     # Where a folder has both forms of a file, the binary one counts.
     names = sorted(n for n in files if n.startswith(prefix) and f"{n}.bin" not in files)
     if not names:
@@ -74,35 +65,75 @@ def _binary(content: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
     return rows[:, 1:], rows[:, 0]
 
 
-def _pickled(content: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Picks the values out of the pickle's instructions, none of which is carried out.
+class _Dtype:
+    """Takes the place of `numpy.dtype` in a pickle, and accepts only uint8."""
 
-    The labels are the numbers that follow the key `labels`, and the pixels the longest string.
-    NumPy says that they are in Fortran's order by a flag before them, or an "F" after.
+    def __init__(self, name: str | bytes, *flags: object) -> None:
+        if name not in ("u1", b"u1"):
+            raise pickle.UnpicklingError("its pixels are not uint8")
+
+    def __setstate__(self, state: object) -> None:
+        """Ignores the byte order and flags, which mean nothing for uint8."""
+
+
+class _Pixels:
+    """Takes the place of a NumPy array in a pickle.
+
+    NumPy's own constructors would let a crafted file build an array of arbitrary pointers.
     """
-    labels: list[int] = []
-    pixels, in_labels, flag, order = b"", False, False, "C"
+
+    array: np.ndarray
+
+    def __init__(self, *placeholder: object) -> None:
+        """Ignores the empty array that NumPy pickles before the real one's state."""
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, _, is_fortran, content = state
+        self.array = np.frombuffer(content, np.uint8).reshape(
+            shape, order="F" if is_fortran else "C"
+        )
+
+
+def _pixels_from_buffer(content: bytes, dtype: _Dtype, shape: Any, order: str) -> _Pixels:
+    pixels = _Pixels()
+    pixels.__setstate__((1, shape, dtype, order == "F", content))
+    return pixels
+
+
+# All that a pickled batch may refer to: the names with which NumPy 1 and 2 pickle an array.
+_ALLOWED = {
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "ndarray"): _Pixels,
+    ("numpy.core.multiarray", "_reconstruct"): _Pixels,
+    ("numpy._core.multiarray", "_reconstruct"): _Pixels,
+    ("numpy.core.numeric", "_frombuffer"): _pixels_from_buffer,
+    ("numpy._core.numeric", "_frombuffer"): _pixels_from_buffer,
+    # How Python 3 writes bytes under protocol 2.
+    ("_codecs", "encode"): lambda text, encoding: text.encode("latin-1"),
+}
+
+
+class _BatchUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it refers to {module}.{name}, which is not allowed")
+        return _ALLOWED[module, name]
+
+
+def _pickled(content: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the pixels and labels of a pickled batch, without running any code that it names."""
     try:
-        for instruction, value, _ in pickletools.genops(io.BytesIO(content)):
-            if isinstance(value, str | bytes | bytearray):
-                # Python 2's strings of bytes are reported as Latin-1.
-                text = (
-                    value.encode("latin-1", "replace") if isinstance(value, str) else bytes(value)
-                )
-                in_labels = text == b"labels"
-                if len(text) > len(pixels):
-                    pixels, order = text, "F" if flag else "C"
-                elif text == b"F":
-                    order = "F"
-            elif instruction.name in ("NEWTRUE", "NEWFALSE"):
-                flag = instruction.name == "NEWTRUE"
-            elif in_labels and instruction.name.startswith(("BININT", "INT")):
-                labels.append(value)  # type: ignore[arg-type]
-    except ValueError:
-        labels = []
-    if not labels or len(pixels) != len(labels) * _PIXELS:
-        raise InputError(f"{name} is not a whole batch of CIFAR-10. Get a fresh copy.")
-    rows = np.frombuffer(pixels, np.uint8)
-    return rows.reshape(-1, _PIXELS) if order == "C" else rows.reshape(_PIXELS, -1).T, np.array(
-        labels
-    )
+        batch = _BatchUnpickler(io.BytesIO(content), encoding="bytes").load()
+        # The keys are bytes in the published files, and may be strings in a copy.
+        pixels, labels = (batch[key] if key in batch else batch[key.encode()] for key in _KEYS)
+        labels = labels.array if isinstance(labels, _Pixels) else np.array(labels)
+        if labels.ndim != 1 or labels.dtype.kind not in "iu":
+            raise ValueError("its labels are not a list of whole numbers")
+        if pixels.array.shape != (len(labels), _PIXELS):
+            raise ValueError(f"it has {len(labels)} labels, and pixels of {pixels.array.shape}")
+        return pixels.array, labels
+    # A damaged pickle can raise any exception.
+    except Exception as error:
+        raise InputError(
+            f"{name} is not a whole batch of CIFAR-10 ({plain(error)[:200]}). Get a fresh copy."
+        ) from None

@@ -22,7 +22,7 @@ _Set = tuple[np.ndarray, np.ndarray]
 
 
 def _write(output: Writer, train: _Set, test: _Set, where: Path) -> None:
-    """Both sets are in the order of TFDS. The last tenth of `train` becomes validation."""
+    """Writes both sets, given in TFDS's order. The last tenth of `train` becomes validation."""
     sizes = len(train[1]), len(test[1])
     if sizes[0] < 2:
         raise InputError(f"{where} has only one training image. Validation needs another.")
@@ -48,7 +48,7 @@ def _write(output: Writer, train: _Set, test: _Set, where: Path) -> None:
 
 
 def _looks_like_cifar(train: _Set, test: _Set) -> bool:
-    """Its classes are of one size, and the benchmark's mean is that of its training images."""
+    """Returns whether the classes are balanced, and the training mean is the benchmark's."""
     counts = (np.bincount(labels.astype(int), minlength=CLASSES) for _, labels in (train, test))
     mean = train[0].mean(axis=0).mean(axis=(0, 1)) / 255
     return not any(map(np.ptp, counts)) and np.allclose(mean, MEAN, rtol=0, atol=2e-3)

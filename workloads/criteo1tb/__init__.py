@@ -35,7 +35,7 @@ class DlrmConfig:
 
     @property
     def is_residual(self) -> bool:
-        """Residual MLPs take the looked-up vectors themselves, not their dot products."""
+        """Returns whether the MLPs are residual, and take embeddings in place of dot products."""
         return self.architecture == "resnet"
 
     @property
@@ -50,7 +50,7 @@ class DlrmConfig:
 
     @property
     def top_widths(self) -> list[int]:
-        """Of the hidden layers."""
+        """Returns the widths of the top MLP's hidden layers."""
         return [self.width * n for n in ((1, 1, 1, 1) if self.is_residual else (4, 4, 2, 1))]
 
     @property

@@ -59,7 +59,7 @@ class Pipeline(pipeline.Pipeline):
             yield whole[start : start + _INDICES_AT_ONCE]
 
     def train_sample(self, seed: int, count: int) -> Any:
-        """Not an array, but evaluation only takes its length and slices."""
+        """Returns an object with a length and slices, which is all that evaluation needs."""
         return self._pass(seed, 0, min(count, self.size("train")))
 
     def _pass(self, seed: int, epoch: int, length: int) -> _Pass:

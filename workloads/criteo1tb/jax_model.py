@@ -65,7 +65,7 @@ class Workload(JaxWorkload):
         mask_batch: jax.Array | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, jax.Array]:
-        """The benchmark ignores label smoothing here."""
+        """Returns the binary cross-entropy. The benchmark ignores label smoothing here."""
         labels, logits = label_batch.reshape(-1), logits_batch.reshape(-1)
         if mask_batch is not None:
             mask_batch = mask_batch.reshape(-1)

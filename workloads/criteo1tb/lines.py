@@ -118,7 +118,10 @@ def _parse(text: bytes) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _values(column: Any, default: np.generic) -> np.ndarray:
-    """Straight from Arrow's buffers: its own conversion imports pandas, and has none for tokens."""
+    """Returns an Arrow column as a NumPy array, with `default` for missing values.
+
+    It reads the buffers directly, since Arrow's conversion imports pandas and cannot do tokens.
+    """
     array = column.combine_chunks()
     present, data = array.buffers()
     values = np.frombuffer(data, default.dtype, len(array))

@@ -51,7 +51,7 @@ def _convert_file(path: Path, output: PartOutput) -> int:
 def _divide(
     output: Writer, days: Sequence[int], sizes: Mapping[str, int], piece_lines: int
 ) -> None:
-    """`days` has the number of training lines of each."""
+    """Writes where each split and piece begins. `days` has each day's training line count."""
     pieces = [min(piece_lines, day - at) for day in days for at in range(0, day, piece_lines)]
     output.append_offsets("piece_offsets", np.array(pieces))
     output.append_offsets("split_offsets", np.array([sizes[split] for split in STORED_ORDER]))
@@ -59,7 +59,7 @@ def _divide(
 
 
 def split_sizes(days: Sequence[int]) -> tuple[list[int], dict[str, int]]:
-    """From the lines of each day, those that it gives to training, and the size of each split.
+    """Returns each day's number of training lines and each split's size, from line counts.
 
     The last day is held out, or the last tenth of an only day. It is divided as day 23 is.
     """
@@ -103,7 +103,7 @@ def _convert(days: Mapping[int, Sequence[Path]], output: Writer) -> None:
 
 
 def _files_by_day(paths: Iterable[Path]) -> dict[int, list[Path]]:
-    """A day's pieces if it has any, since the official set-up leaves the whole file beside them."""
+    """Returns each day's pieces, or else its whole file. The official set-up leaves both."""
     found: dict[int, dict[int | None, Path]] = collections.defaultdict(dict)
     # Of several copies, one that is gzipped: its checksum tells if it is complete.
     for path in sorted(paths, key=lambda path: (path.suffix == ".gz", path.name)):

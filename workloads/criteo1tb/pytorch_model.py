@@ -166,7 +166,7 @@ class Workload(PyTorchWorkload):
         mask_batch: torch.Tensor | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, torch.Tensor]:
-        """The benchmark ignores label smoothing here."""
+        """Returns the binary cross-entropy. The benchmark ignores label smoothing here."""
         labels, logits = label_batch.flatten().float(), logits_batch.flatten()
         if mask_batch is not None:
             mask_batch = mask_batch.flatten()

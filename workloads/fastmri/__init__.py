@@ -30,7 +30,7 @@ class UNetConfig:
 
     @property
     def widths(self) -> list[int]:
-        """The channels of each level, down to the bottom."""
+        """Returns the number of channels at each level of the U-Net, from the top down."""
         return [self.channels << level for level in range(self.levels + 1)]
 
 

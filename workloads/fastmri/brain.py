@@ -38,7 +38,7 @@ def _template() -> np.ndarray:
 
 
 def simulated_volumes() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Each split, with its k-space and targets as one volume in the layout of fastMRI's."""
+    """Yields each split's name, k-space and targets, as one volume in fastMRI's layout."""
     template = np.pad(_template(), [(0, 0), (_MARGIN, _MARGIN), (_MARGIN, _MARGIN)])
     random = np.random.RandomState(0)
     height, width = _KSPACE_SHAPE

@@ -21,7 +21,10 @@ class Pipeline(pipeline.Pipeline):
         return len(self.prepared.array(f"{split}/volume_max"))
 
     def order(self, seed: int, epoch: int, offset: int) -> Iterator[np.ndarray]:
-        """Volume by volume through a small shuffle buffer, as the targets were set."""
+        """Yields the slices volume by volume through a small shuffle buffer.
+
+        The targets were set with this order.
+        """
         size = self.size("train")
         random = np.random.RandomState([seed, epoch])
         buffer, drawn = list(range(min(_BUFFERED_BATCHES * self.batch_size, size))), []

@@ -103,5 +103,5 @@ class Workload(JaxWorkload):
         mask_batch: jax.Array | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, jax.Array]:
-        """Label smoothing does not apply."""
+        """Returns the mean absolute error. Label smoothing does not apply."""
         return masked_loss(jnp.abs(logits_batch - label_batch).mean(axis=(1, 2)), mask_batch)

@@ -16,7 +16,7 @@ _KEPT_BITS = 26
 
 
 def image_rows(kspace: np.ndarray, side: int) -> np.ndarray:
-    """The centred, orthonormal inverse transform of each column, at the `side` middle rows."""
+    """Returns the middle `side` rows of each column's centred, orthonormal inverse FFT."""
     shifted = np.fft.ifftshift(kspace.astype(np.complex128), axes=0)
     rows = np.fft.ifft(shifted, axis=0, norm="ortho").take(_middle(len(kspace), side), axis=0)
     # On a fixed grid, the last bits, which differ between processors, do not reach the result.
@@ -27,7 +27,7 @@ def image_rows(kspace: np.ndarray, side: int) -> np.ndarray:
 
 
 def undersampled_image(rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """The magnitude of the square image, from `image_rows` and a random number for each column."""
+    """Returns the magnitude image, given `image_rows` and a random number for each column."""
     side, width = rows.shape
     # No shift before the transform: it would change only the phase.
     image = np.fft.ifft(rows * mask(uniforms), axis=1, norm="ortho")
@@ -35,12 +35,12 @@ def undersampled_image(rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
 
 
 def _middle(length: int, side: int) -> np.ndarray:
-    """Where the middle of the centred result lies in that of a plain transform."""
+    """Returns the indices in a plain FFT of the middle `side` values of the centred one."""
     return np.fft.fftshift(np.arange(length))[(length - side) // 2 :][:side]
 
 
 def mask(uniforms: np.ndarray) -> np.ndarray:
-    """The central columns, and others by chance, so that a quarter is kept on average."""
+    """Returns which columns to keep: the central ones, and random others, a quarter on average."""
     width = len(uniforms)
     central = width * _CENTRE_PERCENT // 100
     kept = uniforms < np.float32((width / _ACCELERATION - central) / (width - central))
@@ -65,7 +65,7 @@ def evaluation_uniforms(width: int) -> np.ndarray:
 
 
 def _philox(counter: list[int], key_0: int, key_1: int) -> list[int]:
-    """Philox 4x32 with 10 rounds. NumPy has only the 64-bit kind."""
+    """Returns one block of Philox 4x32 with 10 rounds. NumPy has only the 64-bit variant."""
     for _ in range(10):
         high_0, low_0 = divmod(0xD2511F53 * counter[0], 1 << 32)
         high_1, low_1 = divmod(0xCD9E8D57 * counter[2], 1 << 32)

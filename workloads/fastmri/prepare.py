@@ -25,7 +25,7 @@ _MAX_UNPACKED_BYTES = 256 << 30
 
 
 def _is_volume(name: str) -> bool:
-    """Not the ._ files that macOS leaves."""
+    """Returns whether this is an .h5 file, and not one of the ._ files that macOS leaves."""
     return name.endswith(".h5") and not name.startswith(".")
 
 

@@ -115,5 +115,5 @@ class Workload(PyTorchWorkload):
         mask_batch: torch.Tensor | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, torch.Tensor]:
-        """Label smoothing does not apply."""
+        """Returns the mean absolute error. Label smoothing does not apply."""
         return masked_loss((logits_batch - label_batch).abs().mean(dim=(1, 2)), mask_batch)

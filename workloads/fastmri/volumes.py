@@ -21,7 +21,7 @@ _TARGETS = "reconstruction_esc"
 def append_volume(
     output: Writer | PartOutput, split: str, name: object, scans: Any, targets: Any, maximum: float
 ) -> None:
-    """`scans` and `targets` are arrays or HDF5 datasets."""
+    """Appends a volume's slices. `scans` and `targets` are arrays or HDF5 datasets."""
     for number in range(len(scans)):
         scan, target = scans[number], targets[number].astype(np.float32)
         if not (np.isfinite(scan).all() and np.isfinite(target).all()):

@@ -48,7 +48,7 @@ class LanguageModelConfig:
 
     @property
     def residual_std(self) -> float:
-        """Of the matrices that write to the residual stream, at the start."""
+        """Returns the initial standard deviation of the matrices that feed the residual stream."""
         return INITIAL_STD / math.sqrt(2 * self.layers)
 
 

@@ -30,7 +30,7 @@ class Pipeline(pipeline.Pipeline):
         return len(self._sequences[split])
 
     def train_sample(self, seed: int, count: int) -> np.ndarray:
-        """The same for every seed. Spread out, as the documents are in their files' order."""
+        """Returns evenly spaced sequences for any seed, because the documents are not shuffled."""
         return np.arange(count) * self.size("train") // count
 
     def assemble(self, split: str, indices: np.ndarray, shard_size: int) -> pipeline.Batch:

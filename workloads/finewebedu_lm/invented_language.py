@@ -20,7 +20,7 @@ def documents() -> Documents:
     random = np.random.RandomState(0)
 
     def rankings(*shape: int) -> np.ndarray:
-        """For each context, the choices from the likeliest on."""
+        """Returns, for each context, the choices from most to least likely."""
         rows = [random.permutation(shape[-1]) for _ in range(np.prod(shape[:-1]))]
         return np.reshape(rows, shape)
 

@@ -95,7 +95,7 @@ class LanguageModel(nn.Module):
 
     @nn.compact
     def __call__(self, ids: jax.Array, dropout_rate: float = 0.0) -> jax.Array:
-        """The ids may be one-hot. There is no dropout."""
+        """Returns the logits. The ids may be one-hot. There is no dropout."""
         initial = nn.initializers.normal(INITIAL_STD)
         embed = nn.Embed(self.vocab_size, self.config.width, embedding_init=initial, name="embed")
         # Looked up in float32, so that the gradients of a frequent id are summed in it too.

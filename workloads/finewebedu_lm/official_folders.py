@@ -6,14 +6,16 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
 from algorithmic_efficiency.data.parts import Part, convert_parts
-from algorithmic_efficiency.data.prepare import tfds, tfds_worker
+from algorithmic_efficiency.data.prepare import tfds
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError, require_extra
+from algorithmic_efficiency.io import tfrecord
 from algorithmic_efficiency.io.terminal import plain
 
 from . import splitting
@@ -28,8 +30,18 @@ _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 _TENSOR = re.compile(rb"\x08([\x03\x09])\x12.\x12.(?:\x08%b\x22%b|$)" % (_VARINT, _VARINT), re.S)
 
 
+class _ArrowFile(TypedDict):
+    filename: str
+
+
+class _ArrowState(TypedDict):
+    """The part of a Hugging Face dataset's state.json that lists its files."""
+
+    _data_files: list[_ArrowFile]
+
+
 def files(folder: Path) -> list[Path]:
-    """Those that hold documents, in order. Empty if the folder is of neither kind."""
+    """Returns the files of an Arrow or TensorFlow snapshot folder in order, or else none."""
     if (folder / "dataset_spec.pb").is_file():
         paths = sorted(folder.glob("*/*.shard/*.snapshot"))
         if len(saves := sorted({path.parents[1].name for path in paths})) > 1:
@@ -40,11 +52,8 @@ def files(folder: Path) -> list[Path]:
         return paths
     if not (state := folder / "state.json").is_file():
         return []
-    listed = tfds.read_json(state).get("_data_files")
-    try:
-        return [folder / Path(entry["filename"]).name for entry in listed]  # type: ignore[union-attr]
-    except (KeyError, TypeError):
-        raise InputError(f"{state} lists no data files. Get a fresh copy.") from None
+    listed = tfds.read_json(state, _ArrowState)["_data_files"]
+    return [folder / Path(entry["filename"]).name for entry in listed]
 
 
 def _damaged(path: Path, fault: object) -> InputError:
@@ -73,11 +82,11 @@ def _snapshot_chunks(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             raise _damaged(path, "a record is not a vector of ids")
         return np.frombuffer(record[start.end() :], "<i4" if start[1] == b"\x03" else "<i8")
 
-    documents = map(ids, tfds_worker.tfrecords(path))
+    documents = map(ids, tfrecord.read(path))
     try:
         while chunk := list(itertools.islice(documents, _DOCUMENTS_PER_CHUNK)):
             yield np.concatenate(chunk), np.fromiter(map(len, chunk), int)
-    except (tfds_worker.DamagedError, OSError, ValueError) as error:
+    except (tfrecord.DamagedError, OSError, ValueError) as error:
         raise _damaged(path, error) from None
 
 
@@ -94,7 +103,10 @@ def _divide(path: Path, output: PartOutput) -> None:
 
 
 def _train_without(path: Path, output: PartOutput, *, validation: np.ndarray) -> int:
-    """`validation` has sorted hashes. Returns how many documents had one of them."""
+    """Appends the documents whose hash is not in the sorted array `validation`.
+
+    Returns how many were left out.
+    """
     leaked = 0
     for documents in _documents(path):
         hashes = documents.hashes()

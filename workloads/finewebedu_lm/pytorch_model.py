@@ -81,7 +81,7 @@ class LanguageModel(nn.Module):
         self.out_norm = _RmsNorm(config.width)
 
     def forward(self, ids: Tensor, dropout_rate: float = 0.0) -> Tensor:
-        """The ids may be one-hot. There is no dropout."""
+        """Returns the logits. The ids may be one-hot. There is no dropout."""
         x = self.embed_tokens(ids.argmax(dim=-1) if ids.ndim == 3 else ids)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self._bfloat16):
             x = x.bfloat16() if self._bfloat16 else x

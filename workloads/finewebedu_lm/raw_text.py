@@ -16,6 +16,7 @@ from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError, require_extra
 from algorithmic_efficiency.io.terminal import plain
+from algorithmic_efficiency.io.text import UNICODE, decode
 
 from .._tokens import lines
 from . import splitting
@@ -27,7 +28,8 @@ MAX_DOCUMENT_CHARACTERS = 16 << 20
 _HUB_NAME = "openai-community/gpt2"
 _END_OF_TEXT = "<|endoftext|>"
 _MAX_TOKENIZER_BYTES = 64 << 20
-_PART_BYTES = 16 << 20
+# How much text a worker tokenizes at a time. The result does not depend on it.
+PART_BYTES = 16 << 20
 _SUFFIXES = (".parquet", ".jsonl", ".jsonl.gz", ".ndjson", ".json.gz")
 
 
@@ -58,10 +60,10 @@ class Tokenizer:
         require_extra("text", "Tokenizing documents", "tokenizers")
         import tokenizers
 
-        content = File(path).read(_MAX_TOKENIZER_BYTES)
+        content = decode(File(path).read(_MAX_TOKENIZER_BYTES), path, UNICODE)
         remedy = f"Name the {TOKENIZER_FILE} of {_HUB_NAME}, or leave --tokenizer out."
         try:
-            self._compiled = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig")).compile()
+            self._compiled = tokenizers.Tokenizer.from_str(content).compile()
         # The library has no error type of its own.
         except Exception as error:
             raise InputError(f"{path} is not a tokenizer ({plain(error)}). {remedy}") from None
@@ -159,7 +161,7 @@ def _bundles(items: Iterable[tuple[Any, int, int]]) -> Iterator[tuple[list[Any],
     for item, item_bytes, rows in items:
         bundle.append(item)
         size, after = size + item_bytes, after + rows
-        if size >= _PART_BYTES:
+        if size >= PART_BYTES:
             yield bundle, first, size
             bundle, size, first = [], 0, after
     if bundle:
@@ -194,7 +196,7 @@ def convert(output: Writer, files: Sequence[Path], tokenizer: Path) -> None:
         # Two bytes for an id, which stands for four or five of text.
         needed_bytes=max(on_disk, unpacked) * 2 // 5,
         total=unpacked if len(groups) == len(files) else None,
-        workers=1 if on_disk < _PART_BYTES else None,
+        workers=1 if on_disk < PART_BYTES else None,
     )
     kept, empty = (sum(count[column] for count in counts) for column in range(2))
     output.info.update(documents=kept, empty_documents=empty)

@@ -16,6 +16,7 @@ from algorithmic_efficiency.data.writer import Writer
 
 from . import CONTEXT, VALIDATION_SEQUENCES
 
+# The number of validation tokens that an evaluation scores.
 VALIDATION_TOKENS = VALIDATION_SEQUENCES * (CONTEXT + 1)
 # A tenth of all hashes are below this.
 _HELD_OUT_BELOW = 2**64 // 10
@@ -37,7 +38,7 @@ class Documents(NamedTuple):
 
 
 def divide(documents: Documents, output: Writer | PartOutput) -> None:
-    """Once all documents are divided, call `choose_validation`."""
+    """Appends each document to train or held_out. Call `choose_validation` after the last."""
     hashes = documents.hashes()
     is_held_out = hashes < _HELD_OUT_BELOW
     held_out = documents.where(is_held_out)
@@ -48,7 +49,7 @@ def divide(documents: Documents, output: Writer | PartOutput) -> None:
 
 
 def choose_validation(output: Writer, tokens: int = VALIDATION_TOKENS) -> None:
-    """Only the start of the validation split is scored, so it must be a fair sample.
+    """Writes the validation split. Only its start is scored, so that must be a fair sample.
 
     The order of the hashes gives one. A document is taken once, as its copy would come next to it,
     where a model could read it off.

@@ -8,7 +8,7 @@ _TEMPERATURE = 10_000.0
 
 
 def position_code(config: VitConfig) -> np.ndarray:
-    """(tokens, width): the sines and cosines of the column, then those of the row."""
+    """Returns the (tokens, width) position code: sines and cosines of column, then of row."""
     side = config.image_side // config.patch_side
     rows, columns = np.divmod(np.arange(side * side), side)
     frequencies = _TEMPERATURE ** -np.linspace(0, 1, config.width // 4)

@@ -13,7 +13,7 @@ from .positions import position_code
 
 
 def _projection(width: int, matrices: int = 1) -> nn.Linear:
-    """Each of its square matrices starts as Xavier's rule gives for that shape."""
+    """Returns several square projections fused in one layer, each with Xavier initialisation."""
     layer, bound = nn.Linear(width, matrices * width), (3 / width) ** 0.5
     nn.init.uniform_(layer.weight, -bound, bound)
     nn.init.zeros_(layer.bias)

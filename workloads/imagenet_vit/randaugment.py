@@ -35,7 +35,7 @@ Operation = Callable[[np.ndarray, Chance], np.ndarray]
 def apply(
     image: np.ndarray, operations: Sequence[Operation], uniforms: Sequence[float]
 ) -> np.ndarray:
-    """May overwrite `image`."""
+    """Returns the image after the operations that `uniforms` picks. It may overwrite `image`."""
     for start in range(0, RANDOM_NUMBERS, 4):
         which, sign, y, x = uniforms[start : start + 4]
         image = operations[int(which * len(operations))](
@@ -100,7 +100,7 @@ def _sharpness(image: np.ndarray, _: Chance) -> np.ndarray:
 
 
 def _warp(image: np.ndarray, *source: tuple[float, float, float]) -> np.ndarray:
-    """The two rows give the x and the y that an output pixel reads, from its (x, y, 1)."""
+    """Warps the image by a 2 x 3 matrix that maps an output pixel's (x, y, 1) to its source."""
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
     matrix = np.array(source, np.float64)
     return cv2.warpAffine(image, matrix, image.shape[:2], flags=flags, borderValue=(_FILL,) * 3)

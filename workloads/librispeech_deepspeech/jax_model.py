@@ -26,7 +26,7 @@ _GATES = "ifgo"
 
 
 def _initial_lstm(key: jax.Array, width: int) -> dict[str, dict]:
-    """Both directions, with the names of Flax's LSTM cell and the values of PyTorch's LSTM."""
+    """Returns both directions' parameters, named as in Flax and initialised as in PyTorch."""
     units = width // 2
     bound = units**-0.5
     shape = (2, len(_GATES), width + units + 2, units)
@@ -89,7 +89,7 @@ class _Normalised(nn.Module):
 class BatchRNN(_Normalised):
     @nn.compact
     def __call__(self, values: jax.Array, real: jax.Array, rate: float | jax.Array) -> jax.Array:
-        """Has no dropout."""
+        """Applies the norm and the LSTM. There is no dropout."""
         return LSTM()(self._normalise(values, real), real)
 
 

@@ -94,7 +94,7 @@ class _Recurrent(_Normalised):
         self.lstm = _BidirectionalLstm(config.width)
 
     def forward(self, values: torch.Tensor, real: torch.Tensor, rate: float) -> torch.Tensor:
-        """Has no dropout."""
+        """Applies the norm and the LSTM. There is no dropout."""
         return self.lstm(self._normalise(values, real), real)
 
 

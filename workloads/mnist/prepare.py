@@ -65,7 +65,7 @@ def _write(output: Writer, splits: Sequence[_Digits]) -> None:
 
 
 def _write_official(output: Writer, train: _Digits, test: _Digits, where: Path) -> None:
-    """Both sets are in the order of TFDS. The last sixth of `train` becomes validation."""
+    """Writes both sets, given in TFDS's order. The last sixth of `train` becomes validation."""
     sizes = len(train.labels), len(test.labels)
     if sizes[0] < 6 or not sizes[1]:
         raise InputError(

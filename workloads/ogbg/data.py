@@ -65,7 +65,7 @@ class Pipeline(pipeline.Pipeline):
         return len(self._splits[split].labels)
 
     def _room(self, shard_size: int) -> tuple[int, int]:
-        """For nodes and directed edges. A small shard is widened until any one graph fits."""
+        """Returns a shard's numbers of nodes and directed edges: enough for the largest graph."""
         return (
             max(self._per_graph[0] * shard_size, self._largest[0]),
             max(self._per_graph[1] * shard_size, self._largest[1]),

@@ -39,7 +39,10 @@ class Graphs:
         num_edges: np.ndarray,
         labels: np.ndarray,
     ) -> Self:
-        """From numbers of any type, the matrices flat or not, and NaN for a missing label."""
+        """Validates and converts raw arrays, and raises InputError if they are inconsistent.
+
+        They may have any numeric type, matrices may be flattened, and NaN is a missing label.
+        """
 
         def require(condition: object, fault: str) -> None:
             if not condition:

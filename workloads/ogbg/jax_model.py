@@ -82,7 +82,7 @@ class Workload(JaxWorkload):
         return GraphNetwork(self.model_config, self.pipeline.num_outputs)
 
     def place(self, batch: Batch) -> Batch:
-        """The model sees the nodes of all processes as one array, and an edge must index that."""
+        """Places the batch, with its edges renumbered to index the nodes of all processes."""
         graphs, local = batch["inputs"], self.backend.sharding.local
         if before := local.start * len(graphs.nodes) // len(local):
             ends = {"senders": graphs.senders + before, "receivers": graphs.receivers + before}

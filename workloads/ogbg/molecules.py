@@ -42,7 +42,7 @@ _STEREO = _members(Chem.BondStereo, "STEREONONE STEREOZ STEREOE STEREOCIS STEREO
 
 
 def parse(smiles: str) -> Chem.Mol | None:
-    """None for anything but a valid SMILES within the limits."""
+    """Returns the molecule, or None if the SMILES is invalid or over a limit."""
     if _fault_in_text(smiles):
         return None
     with rdBase.BlockLogs():
@@ -70,7 +70,7 @@ def _fault_in_text(smiles: str) -> str | None:
 
 
 def scaffold(molecule: Chem.Mol) -> str:
-    """The Bemis-Murcko scaffold, with chirality. Empty for a molecule without rings."""
+    """Returns the Bemis-Murcko scaffold, with chirality. It is empty if there are no rings."""
     with rdBase.BlockLogs():
         return MurckoScaffold.MurckoScaffoldSmiles(mol=molecule, includeChirality=True)
 

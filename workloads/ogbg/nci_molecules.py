@@ -6,7 +6,7 @@ import numpy as np
 from rdkit import RDConfig
 from rdkit.Chem import Fragments
 
-from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.progress import ProgressBar
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
 
@@ -25,7 +25,7 @@ def make(output: Writer) -> None:
     names = sorted(name for name in vars(Fragments) if name.startswith("fr_"))
     counters = [getattr(Fragments, name) for name in names]
     featuriser, counts = molecules.Featuriser(), []
-    with Progress("Featurising", len(lines), "molecules") as progress:
+    with ProgressBar("Featurising", len(lines), "molecules") as progress:
         for line in lines:
             if (molecule := molecules.parse(line.split()[0])) is not None:
                 featuriser.add(molecule)

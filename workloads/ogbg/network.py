@@ -28,7 +28,7 @@ class Ops(Protocol):
     """The few operations that the frameworks spell differently."""
 
     def owners(self, counts: Array, total: int) -> Array:
-        """Each index of `counts`, repeated that many times."""
+        """Returns each index of `counts`, repeated that many times."""
 
     def take(self, rows: Array, indices: Array) -> Array: ...
 
@@ -44,7 +44,7 @@ class Mlp(NamedTuple):
 
 
 def input_widths(config: GraphNetworkConfig, num_outputs: int, round_: int) -> list[list[int]]:
-    """Of the parts that the edge, node and graph MLPs of a round take."""
+    """Returns the widths of the inputs to the edge, node and graph MLPs of a round."""
     new = config.width
     old = (config.embedding_width or new) if round_ == 0 else new
     graph = num_outputs if round_ == 0 else new

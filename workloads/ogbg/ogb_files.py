@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from algorithmic_efficiency.data.prepare import archives, tfds
-from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.progress import ProgressBar
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io.terminal import plain
+from algorithmic_efficiency.io.text import decode
 
 from . import EDGE_FEATURES, NODE_FEATURES
 from .graph_arrays import Graphs
@@ -34,7 +35,7 @@ Tables = dict[str, archives.File]
 
 
 def find(path: Path) -> Tables | None:
-    """The tables of the dataset that `path` is, by their names within it."""
+    """Returns the tables of the OGB zip or folder at `path` by name, or None if it is not one."""
     if archives.is_zip(path):
         tables = _in_zip(path)
     else:
@@ -59,7 +60,7 @@ def _in_zip(path: Path) -> Tables:
 
 
 def read(path: Path, tables: Tables) -> tuple[dict[str, Graphs], list[str]]:
-    """The splits, each in the order of TensorFlow Datasets, and the names of the tasks."""
+    """Returns the splits, each in the order of TensorFlow Datasets, and the task names."""
     if missing := [f"{name}.gz" for name in _REQUIRED if name not in tables]:
         raise InputError(f"{path} lacks {', '.join(missing)}. Get a fresh copy.")
     num_nodes = _numbers(tables["raw/num-node-list.csv"], np.int32, 1, max_rows=MAX_GRAPHS)
@@ -96,8 +97,8 @@ def _task_names(mapping: archives.File | None) -> list[str]:
         return []
     header = next(_whole_lines(mapping), b"").partition(b"\n")[0]
     try:
-        names = next(csv.reader([header.decode(errors="replace")]))
-    except csv.Error:
+        names = next(csv.reader([decode(header, mapping)]))
+    except (csv.Error, InputError):
         return []
     return [name for name in names if name not in ("smiles", "mol_id")]
 
@@ -122,10 +123,10 @@ def _numbers(
     rows: int | None = None,
     max_rows: int = 0,
 ) -> np.ndarray:
-    """A table without a header, of exactly `rows` or at most `max_rows`. Floats may be empty."""
+    """Reads a headerless table of exactly `rows` or at most `max_rows`. Floats may be empty."""
     limit = max_rows if rows is None else rows
     parts, seen = [], 0
-    with Progress(f"Reading {Path(file.member or file.path).name}", limit, "rows") as progress:
+    with ProgressBar(f"Reading {Path(file.member or file.path).name}", limit, "rows") as progress:
         for lines in _whole_lines(file):
             count = lines.count(b"\n")
             if seen + count > limit:

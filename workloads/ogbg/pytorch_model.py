@@ -31,7 +31,7 @@ class _Ops:
 
 
 def _norm_relu_dropout(norm: nn.LayerNorm, values: torch.Tensor, rate: float) -> torch.Tensor:
-    """The three layers in turn, for a CPU, in half the time and memory.
+    """Applies layer norm, ReLU and dropout on a CPU, in half the usual time and memory.
 
     A unit that is zeroed before the ReLU gets no gradient from it, so no mask has to be kept. The
     generator is the slowest part, so each of its numbers serves four units.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from algorithmic_efficiency.data.prepare import archives
-from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.progress import ProgressBar
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import tables
@@ -55,7 +55,7 @@ def convert(
     featuriser, scaffolds = molecules.Featuriser(), []
     kept: list[Row] = []
     skipped: list[Row] = []
-    with Progress("Featurising", len(rows), "molecules") as progress:
+    with ProgressBar("Featurising", len(rows), "molecules") as progress:
         for row in rows:
             if molecule := molecules.parse(row.cells[smiles]):
                 featuriser.add(molecule)
@@ -89,7 +89,7 @@ def convert(
 
 
 def _body(text: str, header: Header, path: Path) -> list[Row]:
-    """The rows below the header, all as wide as it is."""
+    """Returns the rows below the header, each with as many cells as the header."""
     rows = [row for row in tables.rows(text, header.delimiter, path) if row.line > header.line]
     width, smiles = len(header.names), header.smiles_columns[0]
     if len(rows) * width > tables.MAX_CELLS:

@@ -16,7 +16,7 @@ def at_random(count: int, random: np.random.RandomState) -> dict[str, np.ndarray
 
 
 def by_scaffold(scaffolds: Sequence[str]) -> dict[str, np.ndarray]:
-    """As OGB does: each group, the largest first, goes to the first split that has room for it."""
+    """Splits as OGB does: each group, largest first, goes to the first split that has room."""
     groups: dict[str, list[int]] = {}
     for index, scaffold in enumerate(scaffolds):
         groups.setdefault(scaffold, []).append(index)

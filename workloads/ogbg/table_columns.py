@@ -29,7 +29,7 @@ _LABELS = {"": MISSING} | {word: value for value, words in _WORDS.items() for wo
 
 
 def label(cell: str) -> int | None:
-    """1, 0 or MISSING, or None for anything else."""
+    """Returns 1, 0 or MISSING for a label, and None for any other cell."""
     if (known := _LABELS.get(cell.casefold())) is not None:
         return known
     try:
@@ -61,7 +61,7 @@ class Header:
     smiles_columns: list[int]
 
     def is_changed_in(self, cells: Sequence[str]) -> bool:
-        """Whether `cells` is a second header, as in joined files, that names other columns."""
+        """Returns whether `cells` is a second header with other columns, as in joined files."""
         smiles = self.smiles_columns[0]
         return _key(cells[smiles]) == _key(self.names[smiles]) and any(
             _key(cell) != _key(name) for cell, name in zip(cells, self.names, strict=False)
@@ -139,7 +139,10 @@ def _no_header(samples: Sequence[Row], where: object, smiles_name: str | None) -
 def choose_labels(
     header: Header, rows: Sequence[Row], where: object, names: Sequence[str] | None
 ) -> tuple[list[int], dict[int, str]]:
-    """The label columns, and why each other one is left out. All rows have the header's width."""
+    """Returns the label columns, and the reason why each other column is left out.
+
+    Every row must have as many cells as the header.
+    """
     others = [column for column in range(len(header.names)) if column not in header.smiles_columns]
     if names:
         chosen = [_column_named(name, header, others, where) for name in names]

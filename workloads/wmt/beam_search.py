@@ -43,7 +43,7 @@ def _length_penalty(length: int) -> float:
 
 
 def _best(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """An index of the `count` highest of each row."""
+    """Returns an index that selects the `count` highest scores of each row."""
     return np.arange(len(scores))[:, None], np.argsort(-scores, kind="stable")[:, :count]
 
 
@@ -55,7 +55,7 @@ def search(
     wanted: int = 1,
     everywhere: Callable[[bool], bool] = bool,
 ) -> Hypotheses:
-    """The `wanted` best finished hypotheses of each sentence, or live ones if none finished.
+    """Returns each sentence's `wanted` best finished hypotheses, or live ones if none finished.
 
     It stops once no sentence that `is_real` can improve on those, so a result does not depend on
     the rest of the batch. `everywhere` is for processes that must stop at the same step.

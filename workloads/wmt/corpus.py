@@ -61,7 +61,7 @@ class Pairs:
 
 
 def vocabulary_text(train: Pairs) -> Iterator[str]:
-    """Both languages, in the order in which the official set-up reads them."""
+    """Yields both languages' sentences, in the order in which the official set-up reads them."""
     edges = [round(len(train) * shard / _SHARDS) for shard in range(_SHARDS + 1)]
     for turn in range(0, max(np.diff(edges)), _RECORDS_PER_TURN):
         for start, end in itertools.pairwise(edges):

@@ -41,7 +41,7 @@ class Pipeline(pipeline.Pipeline):
         return shard_size * self._width
 
     def _first_of_rows(self, indices: np.ndarray, rows: int, position: int) -> list[int]:
-        """Where in `indices` each row begins, and where the last one ends.
+        """Returns where in `indices` each packed row begins, and where the last one ends.
 
         A row takes pairs in order while both sides fit. The benchmark packs the stream in groups of
         as many pairs as a row has positions, so the end of a group closes the row too.

@@ -61,7 +61,7 @@ class _Grammar:
 
 
 def splits() -> dict[str, list[tuple[str, str]]]:
-    """No English sentence occurs twice."""
+    """Returns each split's sentence pairs. No English sentence occurs twice."""
     grammar = _Grammar()
     by_target: dict[str, tuple[str, str]] = {}
     while len(by_target) < sum(_PAIRS.values()):

@@ -89,7 +89,7 @@ class _Layer(nn.Module):
         source: tuple[KeysValues, jax.Array] | None = None,
         remember: Remember | None = None,
     ) -> jax.Array:
-        """`source` has the encoder's keys and values for this layer, and which may be seen."""
+        """Applies the layer. `source` has the encoder's keys and values, and their mask."""
         norms, attentions = iter(self.LayerNorm), self.MultiHeadDotProductAttention
 
         def add(x: jax.Array, sublayer: Callable[..., jax.Array], *rest: Any) -> jax.Array:
@@ -140,7 +140,7 @@ class Transformer(nn.Module):
         return self.shared_embedding.attend(self.decoder.finish(x) * self.config.width**-0.5)
 
     def encode(self, rows: Batch, rates: Rates = NO_DROPOUT) -> list[KeysValues]:
-        """The keys and values that each layer of the decoder attends to."""
+        """Returns the keys and values that each layer of the decoder attends to."""
         x = self._embed(rows["inputs"], rows.get("inputs_position"), rates.other)
         visible = network.visible(rows, "inputs", "inputs")
         for layer in self.encoder.blocks:
@@ -164,7 +164,10 @@ class Transformer(nn.Module):
     def step(
         self, state: Batch, caches: list[KeysValues], ids: jax.Array, position: jax.Array
     ) -> tuple[list[KeysValues], Any]:
-        """`state` has the source's `inputs` and `memories`, and the hypotheses' `ancestors`."""
+        """Decodes one position, and returns the updated caches and the most likely next ids.
+
+        `state` has the source's `inputs` and `memories`, and the hypotheses' `ancestors`.
+        """
         filled: list[KeysValues] = []
 
         def remember(new: KeysValues) -> KeysValues:
@@ -225,7 +228,7 @@ class Workload(network.TwoDropoutRates, TokenWorkload):
     def translate(
         self, params: spec.ParameterContainer, inputs: jax.Array, wanted: int = 1
     ) -> beam_search.Hypotheses:
-        """Of this process's rows. All processes take each step together."""
+        """Translates this process's rows. All processes take each step of the search together."""
         backend, beams, limit = self.backend, beam_search.BEAMS, self.model_config.max_length
         memories = self._compiled["encode"](params, {"inputs": inputs})
         caches, room = memories, 0

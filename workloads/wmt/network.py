@@ -43,13 +43,16 @@ def model_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def position_code(xp: Any, positions: Any, channels: Any) -> Any:
-    """`xp` is torch or jax.numpy, and `channels` counts up to half the model's width."""
+    """Returns the sinusoidal position code.
+
+    `xp` is torch or jax.numpy, and `channels` counts up to half the model's width.
+    """
     angles = positions[..., None] * xp.exp(channels * (-math.log(10_000) / (len(channels) - 1)))
     return xp.concatenate([xp.sin(angles), xp.cos(angles)], axis=-1)
 
 
 def visible(rows: Mapping[str, Any], queries: str, keys: str, columns: Any = None) -> Any:
-    """Whether a position of one side may attend to one of another: (rows, 1, queries or 1, keys).
+    """Returns the attention mask, of shape (rows, 1, queries or 1, keys).
 
     With `columns`, which numbers the positions, none sees a later one.
     """

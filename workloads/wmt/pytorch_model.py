@@ -44,7 +44,7 @@ class _Attention(nn.Module):
         self.out_proj = project()
 
     def heads(self, projected: Tensor) -> Tensor:
-        """(fused matrices, rows, heads, positions, head width)"""
+        """Reshapes a projection to (fused matrices, rows, heads, positions, head width)."""
         heads = self._config.heads
         return projected.unflatten(2, (-1, heads, self._config.width // heads)).permute(
             2, 0, 3, 1, 4
@@ -95,7 +95,7 @@ class _Layer(nn.Module):
         source: tuple[Tensor, Tensor] | None = None,
         remember: Remember | None = None,
     ) -> Tensor:
-        """`source` has the encoder's keys and values for this layer, and which may be seen."""
+        """Applies the layer. `source` has the encoder's keys and values, and their mask."""
 
         def add(x: Tensor, norm: nn.Module, sublayer: Callable[..., Tensor], *rest: Any) -> Tensor:
             if self._config.pre_ln:
@@ -110,7 +110,7 @@ class _Layer(nn.Module):
 
 
 def _stack(name: str, config: TransformerConfig) -> Any:
-    """Nested as the official parameter names are."""
+    """Returns the encoder's or decoder's layers, nested to give the official parameter names."""
     stack = nn.Module()
     stack.layers = nn.ModuleList(
         _Layer(config, in_decoder=name == "decoder") for _ in range(config.layers)
@@ -127,7 +127,7 @@ class Transformer(nn.Module):
         self.encoder, self.decoder = _stack("encoder", config), _stack("decoder", config)
 
     def embed(self, ids: Tensor, positions: Tensor | None, rate: float, first: int = 0) -> Tensor:
-        """Without `positions`, the columns count from `first`."""
+        """Returns embeddings plus position codes. Without `positions`, they count from `first`."""
         count = functools.partial(torch.arange, device=ids.device)
         columns = count(first, first + ids.shape[1])
         code = network.position_code(torch, columns, count(self.config.width // 2))
@@ -135,7 +135,7 @@ class Transformer(nn.Module):
         return layers.dropout(self.shared_embedding(ids) + code, rate)
 
     def encode(self, rows: Batch, rates: Rates = NO_DROPOUT) -> list[Tensor]:
-        """The keys and values that each layer of the decoder attends to."""
+        """Returns the keys and values that each layer of the decoder attends to."""
         x = self.embed(rows["inputs"], rows.get("inputs_position"), rates.other)
         visible = network.visible(rows, "inputs", "inputs")
         for layer in self.encoder.encoder.layers:

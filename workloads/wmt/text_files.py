@@ -86,7 +86,7 @@ CORPORA = (
 
 
 def find_public(folder: Path) -> dict[Corpus, list[Path]]:
-    """For each corpus that is there: its two files, or else its archive."""
+    """Returns the archive, or else the two text files, of each corpus that is in `folder`."""
     found = {}
     for corpus in CORPORA:
         unpacked, archive = [folder / m for m in corpus.members], folder / corpus.archive.name
@@ -98,7 +98,7 @@ def find_public(folder: Path) -> dict[Corpus, list[Path]]:
 
 
 def read_public(output: Writer, split: str, found: dict[Corpus, list[Path]]) -> Pairs:
-    """In the order in which TFDS stores them: by the MD5 of the split, corpus and line."""
+    """Returns a split's pairs in TFDS's order: by the MD5 of the split, corpus and line."""
     digests = bytearray()
 
     def pairs() -> Iterator[Pair]:
@@ -137,7 +137,7 @@ def _unpacked(output: Writer, archive: Path, corpus: Corpus) -> list[Path]:
 def _aligned(
     sides: Sequence[Iterable[str]], names: Sequence[object], *, own: bool = False
 ) -> Iterator[tuple[int, Pair]]:
-    """The pairs that have no empty side, with their line numbers from 0."""
+    """Yields the pairs that have no empty side, with their line numbers, counted from 0."""
     rows = enumerate(itertools.zip_longest(*sides))
     halves, ends_on_half = 0, False
     for number, (german, english) in rows:
@@ -166,7 +166,7 @@ def _aligned(
 
 
 def find_own(folder: Path) -> dict[str, list[Path]]:
-    """Each split's files, such as train.de and train.en. Empty unless there is one for training."""
+    """Returns each split's files, such as train.de and train.en. Empty if train has none."""
     names = sorted(path.name for path in folder.iterdir() if _OWN_NAME.fullmatch(path.name))
     found = {
         split: [folder / name for name in names if name.lower().startswith(prefixes)]

@@ -1,4 +1,4 @@
-"""Preparing a dataset on request: the one path that may download, or replace what the user made."""
+"""Prepares a dataset when the user asks. Unlike a run, this may download and overwrite data."""
 
 import json
 import logging
@@ -28,7 +28,16 @@ def prepare(
     options: Options | None = None,
     overwrite: bool = False,
 ) -> Prepared:
-    """`source` is a path, the URL of a mirror, or None for what `data_dir` or the public has."""
+    """Prepares the workload's dataset in `data_dir`, unless it is already there, and opens it.
+
+    Args:
+        spec: The workload.
+        preparer: The workload's prepare.py.
+        data_dir: The value of --data_dir.
+        source: A path, or the URL of a mirror. None uses raw data in `data_dir`, or else downloads.
+        options: The dataset-specific flags that were given.
+        overwrite: Whether to replace data that is already prepared.
+    """
     recipe: Bundled | External = preparer.RECIPES[spec.dataset]
     options = options or {}
     data_dir = data_dir.expanduser()
@@ -72,7 +81,7 @@ def prepare(
 def _local_source(
     spec: WorkloadSpec, recipe: External, data_dir: Path, source: str | None, options: Options
 ) -> Source | None:
-    """None where the data is to be downloaded."""
+    """Returns the raw data on disk, or None if it has to be downloaded."""
     if source and not download.is_url(source):
         path = Path(source).expanduser()
         if found := locate.find_source(recipe, path, options):
@@ -102,6 +111,7 @@ def _downloaded(recipe: External, mirror: str | None, folder: Path, options: Opt
 
 
 def _already_there(folder: Path, identity: str) -> Prepared | None:
+    """Returns the verified data in `folder`, if any. Raises if it came from another source."""
     with writer.write_errors(folder):
         if not folder.exists():
             return None

@@ -1,6 +1,6 @@
-"""Downloads that carry on where they were cut, and that count only once their SHA-256 is right.
+"""Downloads that resume after an interruption, and are accepted only with the right SHA-256.
 
-Where none is published, a file counts once it has the length that the server announced.
+A file with no published checksum is accepted once it has the length that the server announced.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from algorithmic_efficiency import __version__
-from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.progress import ProgressBar
 from algorithmic_efficiency.data.recipe import Download
 from algorithmic_efficiency.data.writer import require_space
 from algorithmic_efficiency.errors import InputError
@@ -23,14 +23,14 @@ from algorithmic_efficiency.io.terminal import plain
 _log = logging.getLogger(__name__)
 
 _TIMEOUT_SEC = 30
-# Before each further attempt that follows one which gained nothing.
-_PAUSES_SEC = (0.5, 2.0, 8.0)
+# How long to wait after each attempt in a row that receives nothing. After the last, it gives up.
+RETRY_PAUSES_SEC = (0.5, 2.0, 8.0)
 _BLOCK_BYTES = 1 << 20
 _TRY_LATER = frozenset({408, 429, 500, 502, 503, 504})
 
 
 class _Interrupted(Exception):
-    """A failure that another attempt may get past."""
+    """A failure that may not happen again on another attempt."""
 
 
 def is_url(source: str) -> bool:
@@ -38,7 +38,7 @@ def is_url(source: str) -> bool:
 
 
 def on_mirror(mirror: str, item: Download) -> str:
-    """`mirror` is the URL of a folder that has the file under its public name, or of the file."""
+    """Returns the file's URL on `mirror`, which is the URL of its folder or of the file itself."""
     try:
         parts = urllib.parse.urlsplit(mirror)
     except ValueError as error:
@@ -49,7 +49,7 @@ def on_mirror(mirror: str, item: Download) -> str:
 
 
 def fetch(item: Download, url: str, folder: Path) -> None:
-    """Leaves the checked file in `folder`. The caller keeps other processes out of it."""
+    """Downloads the file into `folder`, unless it is already there. The caller holds the lock."""
     target, partial = folder / item.name, folder / f"{item.name}.part"
     if (
         target.is_file()
@@ -61,7 +61,7 @@ def fetch(item: Download, url: str, folder: Path) -> None:
     _log.info("Downloading %s%s", url, f" ({item.size_bytes:,} bytes)" if item.size_bytes else "")
     if item.sha256 is None:
         _log.info("No checksum of %s is known, so only its length is checked.", item.name)
-    # Bytes that an earlier command left may be the wrong ones, so they earn a second try.
+    # If an earlier command left the wrong bytes, the checksum fails. Then start from zero, once.
     for _ in range(2 if _size(partial) else 1):
         _complete(partial, url, item)
         if (found := item.sha256 and _sha256(partial)) == item.sha256:
@@ -73,7 +73,8 @@ def fetch(item: Download, url: str, folder: Path) -> None:
 
 
 def _complete(partial: Path, url: str, item: Download) -> None:
-    pauses = iter(_PAUSES_SEC)
+    """Downloads the rest of `partial`, retrying for as long as the attempts make progress."""
+    pauses = iter(RETRY_PAUSES_SEC)
     furthest = _size(partial)
     while item.size_bytes is None or _size(partial) < item.size_bytes:
         try:
@@ -81,24 +82,26 @@ def _complete(partial: Path, url: str, item: Download) -> None:
             return
         except _Interrupted as error:
             if _size(partial) > furthest:
-                furthest, pauses = _size(partial), iter(_PAUSES_SEC)
+                furthest, pauses = _size(partial), iter(RETRY_PAUSES_SEC)
             elif (pause := next(pauses, None)) is not None:
                 time.sleep(pause)
             else:
                 whole = f" of {item.size_bytes:,}" if item.size_bytes else ""
                 raise InputError(
                     f"Cannot download {url}: {plain(error)}. {_size(partial):,}{whole} bytes are "
-                    "kept: run the command again to carry on, or get the data another way and "
+                    "kept: run the command again to continue, or get the data another way and "
                     "name it with --source."
                 ) from None
             _log.info("Interrupted at byte %s (%s). Resuming.", f"{_size(partial):,}", plain(error))
 
 
 def _transfer(partial: Path, url: str, item: Download) -> None:
-    # A file of unknown size may be complete already, and no server has a range beyond the end.
+    """Makes one request, and appends what arrives to `partial`."""
+    # A file of unknown size may be complete already. Ask for its last byte again, because a
+    # server rejects a range that starts at the end.
     start = _size(partial) if item.size_bytes else max(_size(partial) - 1, 0)
     with _request(url, start) as response:
-        # A server that knows no ranges sends the whole file.
+        # A server without range requests sends the whole file.
         start = start if response.status == 206 else 0
         content_range = response.headers.get("Content-Range", "")
         if response.status == 206 and not content_range.startswith(f"bytes {start}-"):
@@ -110,7 +113,7 @@ def _transfer(partial: Path, url: str, item: Download) -> None:
         if item.sha256 is None:
             _check_without_checksum(partial, url, response, start, size)
         require_space(partial.parent, (size or 0) - _size(partial))
-        with partial.open("ab") as file, Progress(item.name, size, "B", done=start) as progress:
+        with partial.open("ab") as file, ProgressBar(item.name, size, "B", done=start) as progress:
             file.truncate(start)
             file.seek(start)
             for block in _blocks(response):
@@ -128,11 +131,11 @@ def _transfer(partial: Path, url: str, item: Download) -> None:
 def _check_without_checksum(
     partial: Path, url: str, response: http.client.HTTPResponse, start: int, size: int | None
 ) -> None:
-    """Nothing else would notice a log-in page, or two versions of a file joined together."""
+    """Rejects a log-in page, and starts again if the file has changed since the download began."""
     if response.headers.get_content_type() == "text/html":
         raise _wrong_file(url, "it is a web page")
     if size is None and not response.chunked:
-        _log.warning("%s comes without its length, so a cut would go unnoticed here.", url)
+        _log.warning("%s comes without its length, so truncation cannot be detected.", url)
     version = ascii([size, response.headers.get("ETag") or response.headers.get("Last-Modified")])
     recorded = _version_file(partial)
     if not start:

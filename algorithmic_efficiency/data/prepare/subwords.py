@@ -1,7 +1,7 @@
-"""SentencePiece vocabularies, as the translation and speech workloads use them.
+"""SentencePiece vocabularies for the translation and speech workloads.
 
-Preparation needs the library, for a `Tokenizer`. It stores a table of what each id stands for, so a
-run turns ids back into text with a `Detokenizer` and without the library.
+Only preparation needs the library, for a `Tokenizer`. It stores the text of each id in a table,
+from which a run's `Detokenizer` turns ids back into text.
 """
 
 import io
@@ -37,6 +37,7 @@ def _library() -> Any:
 
 
 def _leading(lines: Iterable[str]) -> Iterator[str]:
+    """Yields the first lines, until they add up to `_TRAINING_BYTES`."""
     written = 0
     for line in lines:
         yield line
@@ -47,7 +48,7 @@ def _leading(lines: Iterable[str]) -> Iterator[str]:
 
 class Tokenizer:
     def __init__(self, model: bytes, where: object = "The vocabulary") -> None:
-        """`model` is a serialized SentencePiece model, and `where` names it in errors."""
+        """Loads the serialized SentencePiece `model`, which errors refer to as `where`."""
         self.model = model
         self._processor = processor = _library().SentencePieceProcessor()
         remedy = "Name the official set-up's vocabulary, or leave it out to train one."
@@ -75,10 +76,10 @@ class Tokenizer:
 
     @classmethod
     def train(cls, lines: Iterable[str], size: int, kind: str = "unigram") -> Self:
-        """On the first 10 MB of `lines`, which have no line ends.
+        """Trains a vocabulary of `size` pieces on the first 10 MB of `lines`, given without ends.
 
-        The benchmark's kind is "unigram", whose pieces depend on the library's version. "bpe" only
-        counts, which suits data that is pinned by a hash.
+        The benchmark uses "unigram", whose pieces depend on the version of the library. Those of
+        "bpe" depend only on counts, which suits data with a fixed content hash.
         """
         if not EOS + 1 < size <= MAX_PIECES:
             raise InputError(f"--vocab_size={size} is not between 4 and {MAX_PIECES:,}.")
@@ -103,17 +104,20 @@ class Tokenizer:
         return cls(model.getvalue())
 
     def encode(self, texts: Sequence[str], threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """The uint16 ids of all texts end to end, each closed by EOS, and how many each has."""
+        """Returns the texts' concatenated uint16 ids and their lengths. Each ends in EOS."""
         encoded = self._processor.Encode(list(texts), add_eos=True, num_threads=threads)
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return np.fromiter(itertools.chain.from_iterable(encoded), np.uint16), lengths
 
     def would_give(self, ids: np.ndarray) -> bool:
-        """Whether these ids, closed by EOS, are how this vocabulary cuts their text."""
+        """Returns whether decoding these ids, which end in EOS, and encoding again gives them."""
         return np.array_equal(self.encode([self._processor.Decode(ids.tolist())])[0], ids)
 
     def save(self, output: Writer, *, with_model: bool = True) -> None:
-        """The model's bytes depend on the library's version, so a mini leaves them out."""
+        """Stores the table that `Detokenizer` reads and, if `with_model`, the model itself.
+
+        A mini leaves the model out, because its bytes depend on the library's version.
+        """
         decode = self._processor.Decode
         skipped = len(decode([UNKNOWN]))
         table = [(decode([i]), decode([UNKNOWN, i])[skipped:]) for i in range(self.size)]
@@ -123,7 +127,7 @@ class Tokenizer:
 
 
 class Detokenizer:
-    """Gives the text that SentencePiece does, from what `Tokenizer.save` stored."""
+    """Turns ids into the same text as SentencePiece, using what `Tokenizer.save` stored."""
 
     def __init__(self, prepared: Prepared) -> None:
         # A piece loses its leading space at the start of a text.
@@ -133,7 +137,7 @@ class Detokenizer:
         self.size = len(self._later)
 
     def __call__(self, ids: np.ndarray) -> str:
-        """BOS and EOS vanish, and the unknown piece shows as a double question mark."""
+        """Returns the text without BOS and EOS. An unknown piece is a double question mark."""
         remaining = iter(ids.tolist())
         start = next(filter(None, (self._at_start[i] for i in remaining)), "")
         return start + "".join([self._later[i] for i in remaining])

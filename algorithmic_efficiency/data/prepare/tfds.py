@@ -5,6 +5,7 @@ imports neither it nor the frameworks that it looks for.
 """
 
 import hashlib
+import os
 import pickle
 import subprocess
 import sys
@@ -15,12 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algorithmic_efficiency.data import store
-from algorithmic_efficiency.data.progress import Progress
+from algorithmic_efficiency.data.progress import ProgressBar
 from algorithmic_efficiency.errors import InputError, require_extra
+from algorithmic_efficiency.io import json_files, text
 from algorithmic_efficiency.io.terminal import plain
 
+MAX_JSON_MIB = 16
+
 _INFO = "dataset_info.json"
+_REMEDY = "Get a fresh copy."
 
 
 class Column(NamedTuple):
@@ -31,7 +35,7 @@ class Column(NamedTuple):
 
 
 def stored_order(split: str, keys: np.ndarray) -> np.ndarray:
-    """`keys` in the order that TFDS gives their records: by the MD5 of the split's name and key."""
+    """Returns `keys` in the order in which TFDS stores records: by the MD5 of split and key."""
 
     def digest(key: int) -> bytes:
         return hashlib.md5(f"{split}{key}".encode(), usedforsecurity=False).digest()
@@ -40,7 +44,7 @@ def stored_order(split: str, keys: np.ndarray) -> np.ndarray:
 
 
 def find(path: Path, official_dir: str, name: str, version: str) -> Path | None:
-    """The version folder, given any folder on the way down `$DATA/official_dir/name/version`."""
+    """Returns the folder `$DATA/official_dir/name/version`, given it or any of those above it."""
     way = (official_dir, name, version)
     for depth in range(len(way), -1, -1):
         folder = path.joinpath(*way[depth:])
@@ -50,24 +54,25 @@ def find(path: Path, official_dir: str, name: str, version: str) -> Path | None:
 
 
 def files(folder: Path) -> list[Path]:
+    """Returns the files in `folder` that are not hidden, sorted."""
     return sorted(
         path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")
     )
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return store.read_json_object(path)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Get a fresh copy.") from None
+def read_json(path: Path, schema: Any = dict[str, Any]) -> Any:
+    """Returns a dataset's metadata file as `schema`, and raises InputError if it is malformed."""
+    content = json_files.read(path, object, limit_mib=MAX_JSON_MIB, remedy=_REMEDY)
+    # Protocol buffers write 64-bit integers as strings.
+    return json_files.validate(content, schema, path, remedy=_REMEDY, strict=False)
 
 
 def chunks(
     folder: Path, splits: Sequence[str], features: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Column]]]:
-    """Each split's records in stored order, some thousands at a time.
+    """Yields a split's name and a few thousand of its records at a time, in stored order.
 
-    Images come decoded, and text as UTF-8.
+    Images are decoded to pixels, and text comes as UTF-8 bytes.
     """
     purpose = f"Reading the TensorFlow Datasets folder {folder}"
     require_extra("tfds", purpose, "tensorflow_datasets", "PIL")
@@ -75,12 +80,16 @@ def chunks(
         if not path.name.startswith("."):
             # TFDS would parse them with no limit on size or depth.
             read_json(path)
-    worker = Path(__file__).with_name("tfds_worker.py")
-    command = [sys.executable, "-P", worker, folder.resolve(), ",".join(splits), ",".join(features)]
+    worker = [sys.executable, "-P", "-m", f"{__package__}.tfds_worker"]
     with (
-        tempfile.TemporaryFile() as log,
+        tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(
-            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
+            [*worker, str(folder.resolve()), ",".join(splits), ",".join(features)],
+            # The worker must import this same copy of the package.
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
         ) as process,
     ):
 
@@ -89,16 +98,14 @@ def chunks(
             try:
                 kind, content = pickle.load(process.stdout)
             except (EOFError, pickle.UnpicklingError):
-                status = process.wait()
-                log.seek(0)
-                last_words = log.read()[-4000:].decode(errors="replace")
-                raise RuntimeError(f"{purpose} ended with status {status}:\n{last_words}") from None
+                status, output = process.wait(), text.tail(Path(log.name))
+                raise RuntimeError(f"{purpose} ended with status {status}:\n{output}") from None
             if kind == "error":
                 raise InputError(f"{folder} is damaged: {plain(content)}. Get a fresh copy.")
             return content
 
         try:
-            with Progress(f"Reading {folder.parent.name}", receive(), "records") as progress:
+            with ProgressBar(f"Reading {folder.parent.name}", receive(), "records") as progress:
                 for split, columns in iter(receive, None):
                     yield split, {name: Column(*column) for name, column in columns.items()}
                     progress.advance(len(columns[features[0]][1]))
@@ -109,7 +116,7 @@ def chunks(
 def read(
     folder: Path, splits: Sequence[str], features: Sequence[str]
 ) -> dict[str, dict[str, Column]]:
-    """Split -> feature -> column, for a dataset that fits in memory."""
+    """Returns a whole dataset that fits in memory, as `result[split][feature]`."""
     parts: dict[str, list[dict[str, Column]]] = {split: [] for split in splits}
     for split, chunk in chunks(folder, splits, features):
         parts[split].append(chunk)

@@ -1,7 +1,8 @@
-"""The only code that loads TensorFlow Datasets. tfds.py runs it: FOLDER SPLIT,... FEATURE,...
+"""The only code that imports TensorFlow Datasets. tfds.py runs it in a separate process.
 
-It pickles (kind, content) pairs to its standard output: the number of records, then chunks of
-records, then None; or at any point an "error" that says what is wrong with the folder.
+Its arguments are FOLDER SPLIT,... FEATURE,... It pickles (kind, content) pairs to standard output:
+first the number of records, then chunks of records, then None. At any point it may instead send an
+"error" that says what is wrong with the folder.
 """
 
 import array
@@ -9,7 +10,6 @@ import io
 import itertools
 import os
 import pickle
-import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,36 +17,15 @@ from typing import Any
 
 import numpy as np
 
+from algorithmic_efficiency.io import tfrecord
+
 _CHUNK_RECORDS = 4096
-_MAX_RECORD_BYTES = 64 << 20
 _MAX_IMAGE_PIXELS = 1 << 16
 
 
-class DamagedError(Exception):
-    pass
-
-
-def tfrecords(path: Path) -> Iterator[bytes]:
-    """TFDS leaves this framing to TensorFlow: length, its checksum, payload, its checksum."""
-    import google_crc32c
-
-    def check(data: bytes, stored: bytes) -> None:
-        if len(stored) < 4:
-            raise DamagedError(f"{path.name} is cut short")
-        crc = google_crc32c.value(data)
-        if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != int.from_bytes(stored, "little"):
-            raise DamagedError(f"{path.name} has a wrong checksum before byte {file.tell():,}")
-
-    with path.open("rb") as file:
-        while header := file.read(8):
-            check(header, file.read(4))
-            (length,) = struct.unpack("<Q", header)
-            if length > _MAX_RECORD_BYTES:
-                limit = f"{_MAX_RECORD_BYTES >> 20} MiB"
-                raise DamagedError(f"{path.name} has a record larger than the limit of {limit}")
-            payload = file.read(length)
-            check(payload, file.read(4))
-            yield payload
+# Copies of the bundled workloads import these two from here.
+DamagedError = tfrecord.DamagedError
+tfrecords = tfrecord.read
 
 
 def _array_records(path: Path) -> Iterator[bytes]:
@@ -62,7 +41,7 @@ def _array_records(path: Path) -> Iterator[bytes]:
         raise DamagedError(f"{path.name} is cut short or corrupt ({error})") from None
 
 
-_READERS = {"tfrecord": tfrecords, "array_record": _array_records}
+_READERS = {"tfrecord": tfrecord.read, "array_record": _array_records}
 
 
 def _records(file_format: str, shards: Sequence[tuple[Path, int]]) -> Iterator[bytes]:
@@ -115,7 +94,7 @@ def _column(name: str, features: Sequence[Any], is_text: bool) -> tuple[np.ndarr
 def _layout(
     folder: Path, splits: Sequence[str]
 ) -> tuple[str, dict[str, list[tuple[Path, int]]], set[str]]:
-    """The file format, each split's shards with their lengths, and the features that are text."""
+    """Returns the file format, each split's files and their lengths, and the text features."""
     from tensorflow_datasets.core import read_only_builder
     from tensorflow_datasets.core.features import Text
     from tensorflow_datasets.core.utils import gcs_utils

@@ -1,21 +1,19 @@
-"""The processes that convert parts.
+"""The worker processes that convert the parts of a large dataset.
 
-Not `multiprocessing`: a run that converts an official folder has a framework's threads, which
-forking breaks, and spawning would run the user's main script again. These also end with their
-parent, however it dies.
+They come from loky, which starts fresh interpreters without running the user's main script again.
+Forking is not safe here, because a run that converts a folder already has a framework's threads.
 """
 
 import contextlib
+import functools
+import multiprocessing
 import os
 import pickle
-import queue
 import signal
-import subprocess
-import sys
 import threading
-import traceback
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -23,118 +21,128 @@ from algorithmic_efficiency.data import spool
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io.terminal import plain
 
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-# Every core has a worker already.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
+_WORKER_ENVIRONMENT = {
+    # There is already one worker for each core.
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1"),
+    # A file such as random.py in the working folder must not replace a library.
+    "PYTHONSAFEPATH": "1",
+}
 
 
 class Pool:
-    """Runs the pickled `function` in up to `size` processes. With a size of 1, in this one."""
+    """Converts parts with the pickled `function`, in `size` processes that start on first use.
+
+    The workers share one pipe to this process. They report their progress on it, and exit when it
+    closes, so they end with this process however it dies.
+    """
 
     def __init__(self, function: bytes, size: int) -> None:
-        self._function = function
-        self._threads = ThreadPoolExecutor(size) if size > 1 else None
-        self._own = threading.local()
-        self._processes: list[subprocess.Popen[bytes]] = []
-        self._lock = threading.Lock()
-        self._closed = False
+        self._function, self._size = function, size
+        self._executor: Any = None
+        self._cleanup = contextlib.ExitStack()
+        # Both are keyed by a part's folder.
+        self._parts: dict[Path, tuple[str, Callable[[int], None]]] = {}
+        self._started: dict[Path, str] = {}
 
     def submit(
         self, name: str, argument: Any, folder: Path, advance: Callable[[int], None]
-    ) -> Future[None] | None:
-        """None where the part is already done."""
-        if self._threads:
-            return self._threads.submit(self._delegate, name, argument, folder, advance)
-        spool.fill(pickle.loads(self._function), name, argument, folder, advance)
-        return None
+    ) -> Future[None]:
+        """Starts converting a part into `folder`. A pool of size 1 converts it here and now."""
+        future: Future[None] = Future()
+        if self._size == 1:
+            spool.fill(pickle.loads(self._function), name, argument, folder, advance)
+            future.set_result(None)
+            return future
+        if self._executor is None:
+            self._start()
+        folder = folder.absolute()
+        self._parts[folder] = name, advance
+        try:
+            return self._executor.submit(_convert, self._function, name, argument, folder)
+        except BrokenExecutor as error:
+            # Raised by `wait`, so that the finished parts before this one are still appended.
+            future.set_exception(error)
+            return future
+
+    def wait(self, future: Future[None]) -> None:
+        """Waits for a part, and raises its error if it failed."""
+        try:
+            future.result()
+        except BrokenExecutor as error:
+            self.close()
+            # loky does not say which worker died, and gives its exit code only in the message.
+            names = " or ".join(sorted({*map(plain, self._started.values())})) or "the data"
+            if "SIGKILL" not in str(error):
+                raise RuntimeError(f"The process that converted {names} crashed.") from error
+            raise InputError(
+                f"The process that converted {names} was killed, probably for lack of memory. "
+                "Run the command again with fewer processes, by setting ALGOEFF_PREPARE_WORKERS."
+            ) from None
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-        for process in self._processes:
-            process.kill()
-        if self._threads:
-            self._threads.shutdown(cancel_futures=True)
-        for process in self._processes:
-            # Leaving the block closes the pipes and waits.
-            with contextlib.suppress(BrokenPipeError), process:
-                pass
+        """Kills the workers, even in the middle of a part."""
+        self._cleanup.close()
 
-    def _delegate(
-        self, name: str, argument: Any, folder: Path, advance: Callable[[int], None]
-    ) -> None:
-        messages: list[Any] = [(name, argument, folder.absolute())]
-        with self._lock:
-            if self._closed:
-                return
-            if not hasattr(self._own, "process"):
-                self._own.process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _START, *map(str, sys.path)],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    env={**os.environ, **_ONE_THREAD},
-                    # Ctrl-C is for the parent alone to handle.
-                    start_new_session=True,
-                )
-                self._processes.append(self._own.process)
-                messages.insert(0, self._function)
-        process = self._own.process
-        try:
-            for message in messages:
-                pickle.dump(message, process.stdin)
-            process.stdin.flush()
-            while isinstance(answer := pickle.load(process.stdout), int):
-                advance(answer)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            del self._own.process
-            raise _died(name, process.wait()) from None
-        if answer is not None:
-            raise answer
+    def _start(self) -> None:
+        import loky
 
-
-def _died(name: str, status: int) -> Exception:
-    if status == -signal.SIGKILL:
-        return InputError(
-            f"The process that converted {plain(name)} was killed, probably for lack of memory. "
-            "Run the command again, with fewer processes: set ALGOEFF_PREPARE_WORKERS."
+        ours, theirs = map(self._cleanup.enter_context, multiprocessing.Pipe())
+        listener = threading.Thread(target=self._receive_progress, args=(ours,), daemon=True)
+        listener.start()
+        self._cleanup.callback(listener.join)
+        self._cleanup.callback(theirs.send, None)
+        self._executor = loky.ProcessPoolExecutor(
+            self._size,
+            context=loky.backend.get_context("loky"),
+            initializer=_set_up_worker,
+            initargs=(theirs,),
+            env=_WORKER_ENVIRONMENT,
         )
-    return RuntimeError(f"The process that converted {plain(name)} ended with status {status}.")
+        self._cleanup.callback(self._executor.shutdown, kill_workers=True)
+
+    def _receive_progress(self, pipe: Connection) -> None:
+        for folder, amount in iter(pipe.recv, None):
+            if amount is None:
+                del self._started[folder], self._parts[folder]
+            else:
+                self._started[folder], advance = self._parts[folder]
+                advance(amount)
 
 
-def serve() -> None:
-    """A worker's life. It answers each part with amounts of progress, then None or an error."""
-    answers = os.fdopen(os.dup(1), "wb")
-    # What a library prints must not get among the answers.
+# Set only in a worker.
+_to_parent: Connection
+
+
+def _set_up_worker(pipe: Connection) -> None:
+    global _to_parent
+    _to_parent = pipe
+    # The parent handles Ctrl-C, and its standard output is kept for results.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def listen() -> None:
-        # Not sys.stdin, whose lock would be held when the interpreter shuts down.
-        with os.fdopen(os.dup(0), "rb") as stream:
-            try:
-                while True:
-                    requests.put(pickle.load(stream))
-            except (EOFError, pickle.UnpicklingError):
-                pass
-            except Exception:
-                traceback.print_exc()
-            os._exit(1)
+    def exit_with_parent() -> None:
+        # The parent never writes, so this returns only when the pipe closes.
+        pipe.poll(None)
+        os._exit(1)
 
-    def answer(message: object) -> None:
-        pickle.dump(message, answers)
-        answers.flush()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
-    threading.Thread(target=listen, daemon=True).start()
-    convert = pickle.loads(requests.get())
-    while True:
-        name, argument, folder = requests.get()
-        try:
-            spool.fill(convert, name, argument, folder, lambda amount: answer(int(amount)))
-        except InputError as error:
-            answer(InputError(str(error)))
-        except OSError as error:
-            answer(error)
-        except Exception:
-            answer(RuntimeError(f"Converting {name} failed:\n{traceback.format_exc()}"))
-        else:
-            answer(None)
+
+_unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
+
+
+def _convert(function: bytes, name: str, argument: Any, folder: Path) -> None:
+    """Converts one part in a worker. It reports 0 at the start, and None at the end."""
+
+    def report(amount: int | None) -> None:
+        # A message this short is written in one piece, so workers need no lock.
+        _to_parent.send((folder, amount))
+
+    report(0)
+    try:
+        spool.fill(_unpickled(function), name, argument, folder, lambda done: report(int(done)))
+    except InputError as error:
+        # A subclass with arguments of its own could not be unpickled.
+        raise InputError(str(error)) from None
+    finally:
+        report(None)

@@ -84,6 +84,7 @@ _FEATURES = b"""{"pythonClassName": "tensorflow_datasets.core.features.features_
         pickled,
         lambda: pickled(python3("F", 4), ""),
         lambda: pickled(python3("F", 5)),
+        lambda: pickled(python3("C", 2)),
         lambda: pickled(python3("C", 5)),
         lambda: {"cifar-10-binary.tar.gz": files.tar(binary("../../"), "w:gz")},
         lambda: {"cifar10/cifar-10-python.tar.gz": files.tar(pickled(), "w:gz")},
@@ -113,9 +114,11 @@ def test_the_python_2_sample_is_what_numpy_unpickles():
         ("data_batch_2.bin", bytes(3000), "data_batch_2.bin in .* is truncated"),
         ("data_batch_2.bin", bytes([10]) * 3073, "a label outside 0 to 9"),
         ("data_batch_3", python2(*ROWS["test_batch"])[:-900], "data_batch_3 in .* not a whole"),
+        ("data_batch_3", pickle.dumps({b"data": print}), "builtins.print, which is not allowed"),
+        ("data_batch_3", python3("C", 4)(np.zeros((1, 3072)), [0]), "pixels are not uint8"),
         ("test_batch.bin", None, "has no test_batch file"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_bad_file_is_named(tmp_path, name, content, message):
     found = {k: v for k, v in (binary("") | {name: content}).items() if v}

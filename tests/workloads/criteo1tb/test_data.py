@@ -103,7 +103,7 @@ def test_an_endless_line_is_refused_at_once():
 
 def test_raw_days_and_official_pieces_give_the_same_data(tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "PIECE_LINES", 50)
-    monkeypatch.setattr(archives, "_BLOCK_BYTES", 5000)
+    monkeypatch.setattr(archives, "BLOCK_BYTES", 5000)
     raw = sources.prepare("criteo1tb", write_days(tmp_path / "raw"), tmp_path / "a")
     (official := tmp_path / "criteo1tb").mkdir()
     for day, content in DAYS.items():

@@ -87,7 +87,7 @@ def test_json_lines_as_people_save_them(content, plain, tokenizer, tmp_path):
 
 
 def test_parquet_files_in_many_parts_and_processes(plain, tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr(raw_text, "_PART_BYTES", 2000)
+    monkeypatch.setattr(raw_text, "PART_BYTES", 2000)
     monkeypatch.setenv("ALGOEFF_PREPARE_WORKERS", "2")
     folder = tmp_path / "raw" / "sample" / "10BT"
     folder.mkdir(parents=True)

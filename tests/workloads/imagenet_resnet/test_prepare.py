@@ -153,10 +153,12 @@ def test_v2_is_downloaded_for_official_data_only(tmp_path, monkeypatch):
 
 
 def test_only_a_whole_and_even_set_is_official(tmp_path, monkeypatch):
-    monkeypatch.setattr(conversion, "_SIZES", {"train": 1000, "validation": 1000})
+    monkeypatch.setattr(conversion, "OFFICIAL_SIZES", {"train": 1000, "validation": 1000})
     image = files.encoded(files.picture(0, 8, 8))
     for name, labels in (("even", range(1000)), ("uneven", [0, *range(999)])):
-        splits = {split: [(label, image) for label in labels] for split in conversion._SIZES}
+        splits = {
+            split: [(label, image) for label in labels] for split in conversion.OFFICIAL_SIZES
+        }
         raw = files.write(tmp_path / name, files.tfds_folder("imagenet2012", "5.1.0", splits))
         reason = sources.prepare(NAME, raw, tmp_path / f"{name} data").unofficial_reason
         assert reason is None if name == "even" else "other labels in the validation" in reason

@@ -80,7 +80,7 @@ def test_a_folder_gives_every_sample_and_word(clean):
 
 
 def test_only_the_whole_corpus_with_its_vocabulary_size_is_official(clean, tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus, "_OFFICIAL_COUNTS", {"train": 18, "validation": 12, "test": 6})
+    monkeypatch.setattr(corpus, "OFFICIAL_SIZES", {"train": 18, "validation": 12, "test": 6})
     assert "vocabulary has 22 pieces" in prepare(clean[0], tmp_path / "a").unofficial_reason
     monkeypatch.setattr(corpus, "VOCAB_SIZE", files.VOCAB_SIZE)
     assert sources.prepare(NAME, clean[0], tmp_path / "b").unofficial_reason is None

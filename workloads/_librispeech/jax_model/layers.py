@@ -20,7 +20,7 @@ dense = functools.partial(nn.Dense, kernel_init=xavier)
 
 
 def _scale_and_bias(module: nn.Module, width: int) -> tuple[jax.Array, jax.Array]:
-    """The factor is 1 + scale, so weight decay pulls it towards 1."""
+    """Returns a norm's factor and bias. The factor is 1 + scale, so it decays towards 1."""
     scale, bias = (module.param(n, nn.initializers.zeros, (width,)) for n in ("scale", "bias"))
     return 1 + scale, bias
 

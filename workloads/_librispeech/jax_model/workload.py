@@ -56,7 +56,7 @@ class JaxSpeechWorkload(SpeechWorkload, JaxWorkload):
         mask_batch: jax.Array | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, jax.Array]:
-        """CTC has no label smoothing."""
+        """Returns the CTC loss. Label smoothing does not apply."""
         (labels, label_paddings), (logits, logit_paddings) = label_batch, logits_batch
         losses = optax.ctc_loss(
             logits, logit_paddings, labels.astype(jnp.int32), label_paddings, blank_id=BLANK

@@ -15,7 +15,7 @@ Activation = Callable[[torch.Tensor], torch.Tensor]
 
 
 def dense(inputs: int, outputs: int, stacked: int = 1) -> nn.Linear:
-    """`stacked` layers in one, each with a Xavier kernel of its own and a zero bias."""
+    """Returns `stacked` linear layers fused in one, each with a Xavier kernel and a zero bias."""
     layer = nn.Linear(inputs, stacked * outputs)
     for kernel in layer.weight.detach().chunk(stacked):
         nn.init.xavier_uniform_(kernel)

@@ -48,7 +48,7 @@ class PyTorchSpeechWorkload(SpeechWorkload, PyTorchWorkload):
         mask_batch: torch.Tensor | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, torch.Tensor]:
-        """CTC has no label smoothing."""
+        """Returns the CTC loss. Label smoothing does not apply."""
         (labels, label_paddings), (logits, logit_paddings) = label_batch, logits_batch
         # Not every release has a CTC kernel for Apple's GPUs.
         device = "cpu" if logits.is_mps else logits.device
