@@ -8,7 +8,6 @@ trial, and what is left is scored again, by the written rule. The logs do not ti
 split, so an evaluation's time is shared out by the splits' numbers of examples.
 """
 
-import csv
 import dataclasses
 import functools
 import math
@@ -17,11 +16,12 @@ from pathlib import Path
 
 import numpy as np
 
+from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.results import eval_log, layout
 from algorithmic_efficiency.scoring import benchmark, folders, leaderboard, times
 from algorithmic_efficiency.scoring.findings import Findings
-from algorithmic_efficiency.scoring.options import Options
 from algorithmic_efficiency.scoring.trials import Pool, Trial
 
 
@@ -35,12 +35,10 @@ def cut(trial: Trial, end_s: float) -> Trial:
 def evaluations(root: Path, trial: Trial) -> tuple[np.ndarray, np.ndarray, float]:
     """At each evaluation the score and the evaluations' seconds so far, and validation's share."""
     folder = root / trial.submission / trial.study / f"{trial.workload}_{trial.framework}"
-    with (folder / trial.name / "eval_measurements.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    sizes = [float(rows[0][f"{split}/num_examples"]) for split in ("validation", "test")]
+    log, _ = eval_log.read_columns(folder / trial.name / layout.EVALUATION_LOG)
+    sizes = [log[f"{split}/num_examples"][0] for split in ("validation", "test")]
     sizes.append(registry.workload(trial.workload).num_eval_train_examples)
-    scores_s, spent_s = np.array([(r["score"], r["accumulated_eval_time"]) for r in rows], float).T
-    return scores_s, spent_s, sizes[0] / sum(sizes)
+    return log["score"], log["accumulated_eval_time"], sizes[0] / sum(sizes)
 
 
 def replay(
@@ -48,7 +46,7 @@ def replay(
 ) -> tuple[Pool, float]:
     """The logs that would be left, and their hours of training and evaluating."""
     trials, spent_s = [], 0.0
-    for cell in times.cells(pool, rules.targets).values():
+    for cell in times.workload_results(pool, rules.goals, rules.budgets).values():
         for outcomes in cell.studies.values():
             best_s = math.inf
             for outcome in outcomes:
@@ -67,19 +65,19 @@ def replay(
     return dataclasses.replace(pool, trials=left), spent_s / 3600
 
 
-def scores(pool: Pool, rules: benchmark.Benchmark, options: Options) -> dict[str, float]:
-    cells = times.cells(pool, rules.targets)
+def scores(pool: Pool, rules: benchmark.Benchmark, config: ScoreConfig) -> dict[str, float]:
+    cells = times.workload_results(pool, rules.goals, rules.budgets)
     board = leaderboard.Leaderboard(
-        pool=pool, benchmark=rules, options=options, cells=cells, findings=Findings()
+        pool=pool, benchmark=rules, config=config, results=cells, findings=Findings()
     )
-    return {entry.submission: entry.score for entry in leaderboard.build(board).standings}
+    return {entry.submission: entry.score for entry in leaderboard.build(board).ranking}
 
 
 def main(folder: Path) -> int:
-    options = Options(submission_directory=folder, trial_rule="fastest", bootstrap_draws=0)
-    pool = folders.read_pool(options, {}, Findings())
-    rules = benchmark.settle(pool, options, None)
-    expected, (_, whole_h) = scores(pool, rules, options), replay(folder, pool, rules, False, False)
+    config = ScoreConfig(submission_directory=str(folder), trial_rule="fastest", bootstrap_draws=0)
+    pool = folders.read_pool(config, {}, Findings())
+    rules = benchmark.resolve(pool, config, None)
+    expected, (_, whole_h) = scores(pool, rules, config), replay(folder, pool, rules, False, False)
     rows = []
     for name, *chosen in (
         ("neither", False, False),
@@ -88,7 +86,7 @@ def main(folder: Path) -> int:
         ("both", True, True),
     ):
         left, hours = replay(folder, pool, rules, *chosen)
-        same = scores(left, rules, options) == expected
+        same = scores(left, rules, config) == expected
         rows.append((name, f"{hours:,.0f}", f"{1 - hours / whole_h:.1%}", same))
     print(terminal.table(("option", "hours", "saved", f"same {len(expected)} scores"), rows))
     return 0 if all(row[-1] for row in rows) else 1

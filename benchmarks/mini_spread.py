@@ -6,7 +6,6 @@ A spread is the standard deviation of the studies' steps to the target over thei
 out where a study missed. The last row is the median over the workloads.
 """
 
-import csv
 import json
 import math
 import statistics
@@ -14,14 +13,15 @@ import sys
 from pathlib import Path
 
 from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.results import eval_log, layout
 
 
 def input_share(folder: Path, submission: str, workload: str) -> float:
     waited = charged = 0.0
-    for log in folder.glob(f"{submission}/*/{workload}_*/*/eval_measurements.csv"):
-        *_, last = csv.DictReader(log.read_text().splitlines())
-        waited += float(last["accumulated_input_time"])
-        charged += float(last["score"])
+    for log in folder.glob(f"{submission}/*/{workload}_*/*/{layout.EVALUATION_LOG}"):
+        columns, _ = eval_log.read_columns(log)
+        waited += columns["accumulated_input_time"][-1]
+        charged += columns["score"][-1]
     return waited / charged
 
 

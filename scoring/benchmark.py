@@ -1,14 +1,16 @@
-"""Settles which rules a pool is scored by: version, ruleset, workloads and targets."""
+"""Decides which rules the logs are scored by: version, ruleset, workloads, goals and budgets."""
 
 import dataclasses
+import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from algorithmic_efficiency import rules
+from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.errors import InputError, unknown_name
+from algorithmic_efficiency.rules.targets_file import TargetsFile
 
-from .options import Options
-from .targets import Target, TargetsFile
+from . import times
 from .trials import Pool, Trial
 
 RULESET_NAMES = {"external": "external tuning", "self": "self-tuning"}
@@ -16,17 +18,20 @@ RULESET_NAMES = {"external": "external tuning", "self": "self-tuning"}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Benchmark:
+    """The rules that one pool of submissions is scored by."""
+
     version: rules.Version
     ruleset: str
     # How the two above were arrived at.
     version_source: str
     ruleset_source: str
     # For everything that is scored or was run. The budgets are those of the ruleset.
-    targets: Mapping[str, Target]
+    goals: Mapping[str, rules.Goal]
+    budgets: Mapping[str, rules.Budget]
     scored: tuple[str, ...]
     held_out: Mapping[str, str]
     # Each reason why the result is not a score of the benchmark.
-    departures: tuple[str, ...]
+    unofficial_reasons: tuple[str, ...]
 
     @property
     def counted(self) -> tuple[str, ...]:
@@ -48,7 +53,7 @@ class Benchmark:
 
 
 def recorded_versions(trial: Trial) -> list[str]:
-    """The versions that fit the trial's metadata. The official harness records only a budget."""
+    """Returns the versions that fit the trial's metadata. Official runs record only a budget."""
     if trial.record.version:
         return [trial.record.version]
     return [
@@ -59,10 +64,11 @@ def recorded_versions(trial: Trial) -> list[str]:
     ]
 
 
-def settle(pool: Pool, options: Options, file: TargetsFile | None) -> Benchmark:
-    ruleset, ruleset_source = _ruleset(pool, options)
-    if options.benchmark_version:
-        names, source = [options.benchmark_version], "as given"
+def resolve(pool: Pool, config: ScoreConfig, file: TargetsFile | None) -> Benchmark:
+    """Returns the rules that the flags name, and infers from the logs what they leave open."""
+    ruleset, ruleset_source = _ruleset(pool, config)
+    if config.benchmark_version:
+        names, source = [config.benchmark_version], "as given"
     else:
         names, source = _fitting_versions(pool, file)
     if len(names) > 1:
@@ -73,21 +79,20 @@ def settle(pool: Pool, options: Options, file: TargetsFile | None) -> Benchmark:
 
     fitting = []
     for version in map(rules.version, names):
-        targets = _targets(version, by_workload, pool, file)
-        scored, held_out = _workloads(version, targets, by_workload, options, file)
+        goals, budgets = _goals_and_budgets(version, by_workload, pool, file)
+        scored, held_out = _workloads(version, goals, by_workload, config, file)
+        factor = version.budget_factor(ruleset)
         fitting.append(
             Benchmark(
                 version=version,
                 ruleset=ruleset,
                 version_source=source,
                 ruleset_source=ruleset_source,
-                targets={
-                    name: target.with_budget_factor(version.budget_factor(ruleset))
-                    for name, target in targets.items()
-                },
+                goals=goals,
+                budgets={name: budget.scaled(factor) for name, budget in budgets.items()},
                 scored=scored,
                 held_out=held_out,
-                departures=_departures(version, targets, scored, held_out),
+                unofficial_reasons=_unofficial_reasons(version, goals, budgets, scored, held_out),
             )
         )
     if len(fitting) > 1 and not _interchangeable(fitting, pool):
@@ -95,16 +100,16 @@ def settle(pool: Pool, options: Options, file: TargetsFile | None) -> Benchmark:
             f"The logs fit the benchmark versions {_listed(names, 'and')}, whose workloads or "
             f"budgets differ. Say which with --benchmark_version={_listed(names, 'or')}."
         )
-    return next((b for b in fitting if b.version.name == "v0.6"), fitting[0])
+    return next((b for b in fitting if b.version.name == rules.DEFAULT_VERSION), fitting[0])
 
 
 def _listed(names: list[str], word: str) -> str:
     return f"{', '.join(names[:-1])} {word} {names[-1]}"
 
 
-def _ruleset(pool: Pool, options: Options) -> tuple[str, str]:
-    if options.ruleset:
-        return options.ruleset, "as given"
+def _ruleset(pool: Pool, config: ScoreConfig) -> tuple[str, str]:
+    if config.ruleset:
+        return config.ruleset, "as given"
     # Counted by study, since external tuning has five trials for each one of self-tuning.
     studies = {(t.submission, t.study, t.workload, t.record.ruleset) for t in pool.trials}
     votes = Counter(ruleset for *_, ruleset in studies if ruleset)
@@ -115,20 +120,27 @@ def _ruleset(pool: Pool, options: Options) -> tuple[str, str]:
     return "external", "the default; see --self_tuning_ruleset"
 
 
-def _fitting_versions(pool: Pool, file: TargetsFile | None) -> tuple[list[str], str]:
+def _deciding_trials(trials: Sequence[Trial]) -> Sequence[Trial]:
+    """Returns the trials that decide the version. Runs on a development workload do not."""
+    scorable = {name for v in rules.VERSIONS.values() for name in (*v.scored, *v.held_out)}
+    return [trial for trial in trials if trial.workload in scorable] or trials
+
+
+def _possible_versions(trial: Trial) -> list[str]:
     versions = rules.VERSIONS
-    scorable = {name for version in versions.values() for name in version.scored}
-    scorable.update(*(version.held_out for version in versions.values()))
-    # A few runs on a development workload should not decide how the others are scored.
-    voters = [trial for trial in pool.trials if trial.workload in scorable] or pool.trials
-    votes: Counter[str] = Counter()
-    for trial in voters:
-        votes.update(
-            [name for name in recorded_versions(trial) if name in versions]
-            or [name for name, version in versions.items() if trial.workload in version.held_out]
-            or [name for name, version in versions.items() if trial.workload in version.goals]
-            or [rules.default_version(trial.workload).name]
-        )
+    return (
+        [name for name in recorded_versions(trial) if name in versions]
+        or [name for name, version in versions.items() if trial.workload in version.held_out]
+        or [name for name, version in versions.items() if trial.workload in version.goals]
+        or [rules.default_version(trial.workload).name]
+    )
+
+
+def _fitting_versions(pool: Pool, file: TargetsFile | None) -> tuple[list[str], str]:
+    """Returns the versions that most trials fit, and a phrase that says how that is known."""
+    versions = rules.VERSIONS
+    voters = _deciding_trials(pool.trials)
+    votes = Counter(name for trial in voters for name in _possible_versions(trial))
     names = [name for name in versions if votes[name] == max(votes.values())]
     if any(trial.record.version for trial in voters):
         source = "recorded in the logs"
@@ -146,104 +158,132 @@ def _fitting_versions(pool: Pool, file: TargetsFile | None) -> tuple[list[str], 
 
 
 def _interchangeable(fitting: list[Benchmark], pool: Pool) -> bool:
-    def outcome(benchmark: Benchmark) -> object:
-        in_budget = [
-            target.within_budget(trial.log, row)
-            for trial in pool.trials
-            if (row := (target := benchmark.targets[trial.workload]).first_hit(trial.log))
-            is not None
-        ]
-        return in_budget, benchmark.counted if len(pool.submissions) > 1 else None
+    """Returns whether all these rules give the pool the same result."""
 
-    first, *others = map(outcome, fitting)
+    def result(benchmark: Benchmark) -> object:
+        goals, budgets = benchmark.goals, benchmark.budgets
+        rows = [
+            times.outcome(t, goals[t.workload], budgets[t.workload]).reached_row
+            for t in pool.trials
+        ]
+        return rows, benchmark.counted if len(pool.submissions) > 1 else None
+
+    first, *others = map(result, fitting)
     return all(other == first for other in others)
 
 
-def _targets(
+def certain_outcomes(trials: Sequence[Trial]) -> dict[Trial, times.Outcome]:
+    """Returns the outcome of each trial for which all versions and rulesets that fit it agree."""
+    shared = set(rules.VERSIONS).intersection(*map(_possible_versions, _deciding_trials(trials)))
+    certain = {}
+    for trial in trials:
+        names = _possible_versions(trial)
+        ruleset = trial.record.ruleset or ("external" if trial.hyperparameters else None)
+        outcomes = []
+        for version in map(rules.version, shared.intersection(names) or names):
+            goal = _recorded_goal([trial]) or version.goals.get(trial.workload)
+            if goal and goal.validation_target is not None and goal.metric == trial.log.metric:
+                outcomes += [
+                    times.outcome(trial, goal, version.budget(goal, name))
+                    for name in ([ruleset] if ruleset else rules.RULESETS)
+                ]
+        if len({outcome.reached_row for outcome in outcomes}) == 1:
+            certain[trial] = outcomes[0]
+    return certain
+
+
+def _goals_and_budgets(
     version: rules.Version,
     by_workload: Mapping[str, list[Trial]],
     pool: Pool,
     file: TargetsFile | None,
-) -> dict[str, Target]:
-    stated = file.targets if file else {}
-    targets = {}
-    for name in dict.fromkeys([*version.scored, *version.held_out, *stated, *by_workload]):
+) -> tuple[dict[str, rules.Goal], dict[str, rules.Budget]]:
+    """Returns each workload's goal, and its budget under external tuning."""
+    entries = file.entries if file else {}
+    goals, budgets = {}, {}
+    for name in dict.fromkeys([*version.scored, *version.held_out, *entries, *by_workload]):
         trials = by_workload.get(name, [])
-        goal = version.goals.get(name) or rules.default_version(name).goals.get(name)
-        target = Target.of(goal) if goal else _recorded_target(trials)
-        if name in stated:
-            target = _overridden(target, stated[name])
-        elif target and goal and trials:
-            # Where every rival raced to the same target of the user's, that is the race to score.
-            used = {trial.record.target if trial.record.harness else None for trial in trials}
-            everyone = {trial.submission for trial in trials} == set(pool.submissions)
-            if everyone and len(used) == 1 and None not in used:
-                target = dataclasses.replace(target, value=used.pop())
-        target = target or Target(metric=trials[0].log.metric, higher_is_better=True, value=None)
+        usual = version.goals.get(name) or rules.default_goal(name)
+        if name in entries:
+            usual = usual or _recorded_goal(trials)
+            goal, budget = entries[name].goal(usual), entries[name].budget(usual)
+        else:
+            if usual:
+                goal = _with_shared_target(usual, trials, pool)
+            else:
+                goal = _recorded_goal(trials) or _open_goal(trials[0].log.metric)
+            budget = goal.budget
         for trial in trials:
-            if trial.log.metric != target.metric:
+            if trial.log.metric != goal.metric:
                 raise InputError(
                     f"{trial.label} was read for the metric {trial.log.metric!r}, but {name} is "
-                    f"scored on {target.metric!r}. Score the logs with a --workload_targets file "
+                    f"scored on {goal.metric!r}. Score the logs with a --workload_targets file "
                     "that names one metric, or score these runs apart."
                 )
-        targets[name] = target
-    return targets
+        goals[name], budgets[name] = goal, budget
+    return goals, budgets
 
 
-def _recorded_target(trials: list[Trial]) -> Target | None:
-    """The target of a custom workload. Of several it is the easiest, which every run aimed past."""
-    records = [trial.record for trial in trials if trial.record.harness and trial.record.metric]
-    if not records:
-        return None
-    metric = records[0].metric or ""
-    higher = rules.higher_is_better(metric)
-    values = [record.target for record in records if record.target is not None]
-    steps = max(record.budget_steps or 0 for record in records)
-    return Target(
+def _with_shared_target(goal: rules.Goal, trials: list[Trial], pool: Pool) -> rules.Goal:
+    """Returns the goal with the user's own target, if every submission trained to the same one."""
+    used = {trial.record.target if trial.record.harness else None for trial in trials}
+    everyone = {trial.submission for trial in trials} == set(pool.submissions)
+    if everyone and len(used) == 1 and None not in used:
+        return dataclasses.replace(goal, validation_target=used.pop())
+    return goal
+
+
+def _open_goal(metric: str) -> rules.Goal:
+    """Returns a goal with no target and no budget."""
+    return rules.Goal(
         metric=metric,
-        higher_is_better=higher,
-        value=(min if higher else max)(values, default=None),
-        budget_s=None if steps else max(record.budget_s or 0 for record in records) or None,
-        budget_steps=steps or None,
-        step_hint=records[0].step_hint,
+        validation_target=None,
+        budget_s=math.inf,
+        eval_period_s=math.inf,
+        step_hint=0,
     )
 
 
-def _overridden(usual: Target | None, stated: Target) -> Target:
-    if usual is None:
-        return stated
-    budget = stated if stated.budget_s or stated.budget_steps else usual
+def _recorded_goal(trials: list[Trial]) -> rules.Goal | None:
+    """Returns the goal in the metadata. Of several, it is the easiest, which all runs aimed at."""
+    records = [trial.record for trial in trials if trial.record.harness and trial.record.metric]
+    if not records:
+        return None
+    goal = _open_goal(records[0].metric or "")
+    values = [record.target for record in records if record.target is not None]
     return dataclasses.replace(
-        stated,
-        budget_s=budget.budget_s,
-        budget_steps=budget.budget_steps,
-        step_hint=stated.step_hint or usual.step_hint,
+        goal,
+        validation_target=(min if goal.higher_is_better else max)(values, default=None),
+        budget_s=max(record.budget_s or 0 for record in records) or math.inf,
+        budget_steps=int(max(record.budget_steps or 0 for record in records)) or None,
+        step_hint=int(records[0].step_hint or 0),
     )
 
 
 def _workloads(
     version: rules.Version,
-    targets: Mapping[str, Target],
+    goals: Mapping[str, rules.Goal],
     present: Mapping[str, list[Trial]],
-    options: Options,
+    config: ScoreConfig,
     file: TargetsFile | None,
 ) -> tuple[tuple[str, ...], Mapping[str, str]]:
+    """Returns the scored workloads, and each held-out variant with its base."""
     source = file or version
-    if chosen := dict.fromkeys(options.workloads):
+    if chosen := dict.fromkeys(config.workloads):
         for name in chosen:
-            if name not in targets:
-                raise unknown_name("workload", name, targets)
+            if name not in goals:
+                raise unknown_name("workload", name, goals)
         held_out = {v: base for v, base in source.held_out.items() if {v, base} <= chosen.keys()}
         return tuple(name for name in chosen if name not in held_out), held_out
     if file or present.keys() & set(version.scored):
         return source.scored, source.held_out
-    return tuple(sorted(name for name in present if targets[name].value is not None)), {}
+    return tuple(sorted(name for name in present if goals[name].validation_target is not None)), {}
 
 
-def _departures(
+def _unofficial_reasons(
     version: rules.Version,
-    targets: Mapping[str, Target],
+    goals: Mapping[str, rules.Goal],
+    budgets: Mapping[str, rules.Budget],
     scored: tuple[str, ...],
     held_out: Mapping[str, str],
 ) -> tuple[str, ...]:
@@ -254,13 +294,13 @@ def _departures(
         counted = ", ".join((*scored, *held_out))
         reasons.append(f"its workloads ({counted}) are not those of {version.name}")
     for name in (*scored, *held_out):
-        if goal := version.goals.get(name):
-            ours, usual = targets[name], Target.of(goal)
-            if (ours.metric, ours.value) != (usual.metric, usual.value):
+        if usual := version.goals.get(name):
+            goal = goals[name]
+            if (goal.metric, goal.validation_target) != (usual.metric, usual.validation_target):
                 reasons.append(
-                    f"the target of {name} is {ours.metric} {ours.value}, "
-                    f"where the rules have {usual.metric} {usual.value}"
+                    f"the target of {name} is {goal.metric} {goal.validation_target}, "
+                    f"where the rules have {usual.metric} {usual.validation_target}"
                 )
-            elif dataclasses.replace(ours, step_hint=usual.step_hint) != usual:
+            elif (goal.sign, budgets[name]) != (usual.sign, usual.budget):
                 reasons.append(f"the budget or the direction of {name} is not that of the rules")
     return tuple(reasons)

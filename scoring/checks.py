@@ -1,20 +1,23 @@
-"""Whether the pool is complete, and whether its runs can be compared."""
+"""Checks that no runs are missing, and that the runs can be compared with each other."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from typing import cast
 
 from algorithmic_efficiency import rules
+from algorithmic_efficiency.results import identity, layout
 
 from .benchmark import RULESET_NAMES, Benchmark, recorded_versions
 from .findings import Findings, Kind
-from .times import Cell
+from .times import WorkloadResult
 from .trials import Pool, Trial
 
-_Cells = Mapping[tuple[str, str], Cell]
+_Results = Mapping[tuple[str, str], WorkloadResult]
 _UNFINISHED = ("running", "interrupted", "failed")
 
 
-def check(pool: Pool, benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+def check(pool: Pool, benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
     counted = {key: cell for key, cell in cells.items() if key[1] in benchmark.counted}
     _check_mixing(pool, benchmark, findings)
     _check_outcomes(benchmark, cells, findings)
@@ -31,7 +34,7 @@ def check(pool: Pool, benchmark: Benchmark, cells: _Cells, findings: Findings) -
 
 
 def _grouped(trials: Iterable[Trial], describe: Callable[[Trial], str | None]) -> list[str]:
-    """One line for each description, with the submissions that it applies to."""
+    """Returns a line for each description, with the submissions that it applies to."""
     groups: dict[str, dict[str, None]] = defaultdict(dict)
     for trial in trials:
         if description := describe(trial):
@@ -39,21 +42,32 @@ def _grouped(trials: Iterable[Trial], describe: Callable[[Trial], str | None]) -
     return [f"{description} ({', '.join(names)})" for description, names in groups.items()]
 
 
+@functools.lru_cache(maxsize=256)
+def _conflict(key: str, *values: object) -> bool:
+    """Returns whether runs with these values of an identity's `key` are different experiments."""
+    return identity.conflicts([cast(identity.Identity, {key: value}) for value in values], key)
+
+
 def _check_mixing(pool: Pool, benchmark: Benchmark, findings: Findings) -> None:
     def other_ruleset(trial: Trial) -> str | None:
         ruleset = trial.record.ruleset
-        return RULESET_NAMES[ruleset] if ruleset and ruleset != benchmark.ruleset else None
+        differs = _conflict("tuning_ruleset", ruleset, benchmark.ruleset)
+        return RULESET_NAMES[ruleset] if ruleset and differs else None
 
     def other_version(trial: Trial) -> str | None:
         fitting = recorded_versions(trial) or [
             name for name, version in rules.VERSIONS.items() if trial.workload in version.goals
         ]
-        return None if benchmark.version.name in fitting else " or ".join(fitting)
+        scored = benchmark.version.name
+        differs = all(_conflict("benchmark_version", name, scored) for name in fitting)
+        return " or ".join(fitting) if differs else None
 
     def other_target(trial: Trial) -> str | None:
         # The official harness recorded outdated targets, and also ran on to its test target.
-        used, scored = trial.record.target, benchmark.targets[trial.workload].value
-        if not trial.record.harness or used is None or used == scored:
+        used, scored = trial.record.target, benchmark.goals[trial.workload].validation_target
+        if not trial.record.harness or used is None:
+            return None
+        if scored is not None and not _conflict("validation_target", used, scored):
             return None
         return f"{trial.workload} was run to {used} and is scored at {scored}"
 
@@ -62,8 +76,8 @@ def _check_mixing(pool: Pool, benchmark: Benchmark, findings: Findings) -> None:
         hashes[trial.workload].add(trial.record.data_hash)
 
     def other_data(trial: Trial) -> str | None:
-        own, everyones = trial.record.data_hash, hashes[trial.workload] - {None}
-        return f"{trial.workload} on data {own[:12]}" if own and len(everyones) > 1 else None
+        own, differs = trial.record.data_hash, _conflict("data_hash", *hashes[trial.workload])
+        return f"{trial.workload} on data {own[:12]}" if own and differs else None
 
     for kind, describe, tolerated in (
         (Kind.MIXED_HARDWARE, lambda trial: trial.record.hardware, 1),
@@ -79,22 +93,22 @@ def _check_mixing(pool: Pool, benchmark: Benchmark, findings: Findings) -> None:
                 findings.add(kind, item)
 
 
-def _check_outcomes(benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+def _check_outcomes(benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
     for cell in cells.values():
         for result in (result for results in cell.studies.values() for result in results):
-            trial, row, target = result.trial, result.late_row, cell.target
+            trial, row, budget = result.trial, result.late_row, cell.budget
             if row is not None:
-                if trial.log.steps[row] > (target.budget_steps or float("inf")):
-                    spent = f"{trial.log.steps[row]:.0f} of {target.budget_steps:.0f} steps"
+                if trial.log.steps[row] > budget.steps:
+                    spent = f"{trial.log.steps[row]:.0f} of {budget.steps:.0f} steps"
                 else:
-                    spent = f"{trial.log.seconds[row]:.1f} of {target.budget_s:.1f} s"
+                    spent = f"{trial.log.seconds[row]:.1f} of {budget.seconds:.1f} s"
                 ruleset = RULESET_NAMES[benchmark.ruleset]
                 findings.add(Kind.OVER_BUDGET, f"{trial.label}: {spent} under {ruleset}")
-            elif result.hit_row is None and trial.record.status in _UNFINISHED:
+            elif result.reached_row is None and trial.record.status in _UNFINISHED:
                 findings.add(Kind.UNFINISHED, f"{trial.label} ({trial.record.status})")
 
 
-def _check_workloads(pool: Pool, benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+def _check_workloads(pool: Pool, benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
     present = {workload for _, workload in cells}
     if nobody := [name for name in benchmark.counted if name not in present]:
         findings.add(
@@ -107,7 +121,7 @@ def _check_workloads(pool: Pool, benchmark: Benchmark, cells: _Cells, findings: 
             findings.add(Kind.MISSING_WORKLOADS, f"{submission}: {', '.join(missing)}")
 
 
-def _check_studies(benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+def _check_studies(benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
     expected = benchmark.version.studies
     if cells and all(len(cell.studies) == 1 for cell in cells.values()):
         findings.add(Kind.ONE_STUDY, f"one throughout, where the rules ask for {expected}")
@@ -117,11 +131,11 @@ def _check_studies(benchmark: Benchmark, cells: _Cells, findings: Findings) -> N
         if len(cell.studies) > expected:
             findings.add(Kind.SURPLUS, count)
         elif len(cell.studies) < expected:
-            absent = [f"study_{i}" for i in range(expected) if f"study_{i}" not in cell.studies]
+            absent = [s for s in map(layout.study_name, range(expected)) if s not in cell.studies]
             findings.add(Kind.MISSING_STUDIES, f"{count}: no {', '.join(absent)}")
 
 
-def _check_trials(benchmark: Benchmark, cells: _Cells, findings: Findings) -> None:
+def _check_trials(benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
     expected = benchmark.trials_per_study
     for (submission, workload), cell in cells.items():
         for study, results in cell.studies.items():
@@ -130,7 +144,6 @@ def _check_trials(benchmark: Benchmark, cells: _Cells, findings: Findings) -> No
             if len(names) > expected:
                 findings.add(Kind.SURPLUS, count)
             elif len(names) < expected:
-                absent = [
-                    f"trial_{j + 1}" for j in range(expected) if f"trial_{j + 1}" not in names
-                ]
+                usual = map(layout.trial_name, range(1, expected + 1))
+                absent = [name for name in usual if name not in names]
                 findings.add(Kind.MISSING_TRIALS, f"{count}: no {', '.join(absent)}")

@@ -12,7 +12,7 @@ from algorithmic_efficiency.io.terminal import plain
 
 from . import profiles
 from .leaderboard import Leaderboard
-from .times import Cell
+from .times import WorkloadResult
 
 _SUMMARY_HEADER = (
     "",
@@ -54,13 +54,13 @@ def _csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
 def summaries(board: Leaderboard) -> Iterator[tuple[str, str]]:
     """Each submission's name and its table of trials."""
     rows: dict[str, list[list[object]]] = defaultdict(list)
-    for (submission, _), cell in board.cells.items():
+    for (submission, _), cell in board.results.items():
         rows[submission] += _summary_rows(cell)
     for name in board.pool.submissions:
         yield name, _csv(_SUMMARY_HEADER, ([i, *row] for i, row in enumerate(rows[name])))
 
 
-def _summary_rows(cell: Cell) -> list[list[object]]:
+def _summary_rows(cell: WorkloadResult) -> list[list[object]]:
     results = [result for results in cell.studies.values() for result in results]
     logs = [result.trial.log for result in results]
     seconds = np.concatenate([np.diff(log.submission_seconds, prepend=0) for log in logs])
@@ -69,20 +69,20 @@ def _summary_rows(cell: Cell) -> list[list[object]]:
     step_time = float(np.median(seconds[usable] / steps[usable])) if usable.any() else math.nan
     rows: list[list[object]] = []
     for result in results:
-        trial, hit, best = result.trial, result.hit_row, result.best_row
+        trial, hit, best = result.trial, result.reached_row, result.best_row
         clock = trial.log.submission_seconds
         rows.append(
             [
                 f"{trial.workload}_{trial.framework}",
                 trial.name,
-                f"validation/{cell.target.metric}",
-                cell.target.value,
+                f"validation/{cell.goal.metric}",
+                cell.goal.validation_target,
                 hit is not None,
                 result.best_value,
                 math.nan if best is None else float(clock[best]),
                 math.inf if hit is None else float(clock[hit]),
                 step_time,
-                cell.target.step_hint,
+                cell.goal.step_hint or None,
                 trial.study,
                 result.cost("steps"),
             ]
@@ -102,7 +102,7 @@ def times(board: Leaderboard, unit: str) -> str:
 
 
 def scores(board: Leaderboard) -> str:
-    return _csv(["submission", "score"], ([s.submission, s.score] for s in board.standings))
+    return _csv(["submission", "score"], ([s.submission, s.score] for s in board.ranking))
 
 
 def performance_profiles(board: Leaderboard) -> str:
@@ -111,27 +111,26 @@ def performance_profiles(board: Leaderboard) -> str:
         ["submission", *taus.tolist()],
         (
             [s.submission, *profiles.profile(np.array(list(s.ratios.values())), taus).tolist()]
-            for s in board.standings
+            for s in board.ranking
         ),
     )
 
 
 def speedups(board: Leaderboard) -> str:
-    unit, baseline = board.options.score_on, board.baseline or ""
+    unit, baseline = board.config.score_on, board.baseline or ""
     return _csv(
         ["submission", "baseline", "workload", unit, f"baseline_{unit}", "ratio"],
         (
             [
-                standing.submission,
+                entry.submission,
                 baseline,
                 workload,
-                board.median(standing.submission, workload, unit),
+                board.median(entry.submission, workload, unit),
                 board.median(baseline, workload, unit),
                 ratio,
             ]
-            for standing in board.standings
-            if standing.submission != baseline
-            and board.options.comparison in (None, standing.submission)
-            for workload, ratio in standing.baseline_ratios.items()
+            for entry in board.ranking
+            if entry.submission != baseline and board.config.comparison in (None, entry.submission)
+            for workload, ratio in entry.baseline_ratios.items()
         ),
     )

@@ -5,12 +5,12 @@ import math
 import re
 from typing import Any
 
+from algorithmic_efficiency.config.score import UNITS
 from algorithmic_efficiency.io.terminal import plain
 
 from . import wording
 from .bootstrap import CONFIDENCE
 from .leaderboard import Leaderboard
-from .times import UNITS
 
 FORMAT_VERSION = 1
 _LATEX = str.maketrans(
@@ -30,15 +30,15 @@ _LATEX = str.maketrans(
 
 
 def _tables(board: Leaderboard) -> dict[str, wording.Table]:
-    tables = {"Leaderboard" if board.standings else "Times": wording.main_table(board)}
-    if board.standings and len(wording.scored_with_data(board)) > 2:
+    tables = {"Leaderboard" if board.ranking else "Times": wording.main_table(board)}
+    if board.ranking and len(wording.scored_with_data(board)) > 2:
         tables |= {f"{unit.capitalize()} to target": wording.times(board, unit) for unit in UNITS}
     return tables
 
 
 def _remarks(board: Leaderboard) -> list[str]:
     baseline = [f"Speed-ups are over {board.baseline}."] if board.baseline else []
-    return [f"{board.benchmark}, scored on {board.options.score_on}.", *baseline, *board.notes]
+    return [f"{board.benchmark}, scored on {board.config.score_on}.", *baseline, *board.notes]
 
 
 def _markdown_text(text: str) -> str:
@@ -82,24 +82,24 @@ def _strict(value: Any) -> Any:
 
 
 def as_json(board: Leaderboard) -> str:
-    benchmark, options = board.benchmark, board.options
+    benchmark, config = board.benchmark, board.config
     content = {
         "format_version": FORMAT_VERSION,
         "benchmark_version": benchmark.version.name,
         "ruleset": benchmark.ruleset,
-        "is_benchmark_score": bool(board.standings) and not benchmark.departures,
-        "score_on": options.score_on,
-        "trial_rule": options.trial_rule,
-        "integral": options.integral,
+        "is_benchmark_score": bool(board.ranking) and not benchmark.unofficial_reasons,
+        "score_on": config.score_on,
+        "trial_rule": config.trial_rule,
+        "integral": config.integral,
         "bootstrap": {
-            "draws": options.bootstrap_draws,
-            "seed": options.bootstrap_seed,
+            "draws": config.bootstrap_draws,
+            "seed": config.bootstrap_seed,
             "confidence": CONFIDENCE,
         },
         "baseline": board.baseline,
         "scored_workloads": benchmark.scored,
         "held_out": dict(benchmark.held_out),
-        "targets": {name: vars(benchmark.targets[name]) for name in board.workloads},
+        "targets": {name: _target(board, name) for name in board.workloads},
         "submissions": [_submission(board, i) for i in range(len(board.submissions))],
         "notes": board.notes,
         "findings": {kind.name.lower(): items for kind, items in board.findings},
@@ -107,30 +107,42 @@ def as_json(board: Leaderboard) -> str:
     return json.dumps(_strict(content), indent=1, allow_nan=False) + "\n"
 
 
+def _target(board: Leaderboard, workload: str) -> dict[str, Any]:
+    goal, budget = board.benchmark.goals[workload], board.benchmark.budgets[workload]
+    return {
+        "metric": goal.metric,
+        "higher_is_better": goal.higher_is_better,
+        "value": goal.validation_target,
+        "budget_s": budget.seconds if math.isfinite(budget.seconds) else None,
+        "budget_steps": budget.steps if budget.counts_steps else None,
+        "step_hint": goal.step_hint or None,
+    }
+
+
 def _submission(board: Leaderboard, position: int) -> dict[str, Any]:
-    name, rule = board.submissions[position], board.options.trial_rule
-    standing = board.standings[position] if board.standings else None
+    name, rule = board.submissions[position], board.config.trial_rule
+    entry = board.ranking[position] if board.ranking else None
     workloads = {}
     for workload in board.workloads:
-        if cell := board.cells.get((name, workload)):
-            typical = cell.typical(board.options.score_on, rule)
+        if cell := board.results.get((name, workload)):
+            typical = cell.median_trial(board.config.score_on, rule)
             workloads[workload] = {
                 **{unit: cell.median(unit, rule) for unit in UNITS},
                 **{
                     f"{unit}_by_study": dict(zip(cell.studies, cell.costs(unit, rule), strict=True))
                     for unit in UNITS
                 },
-                "ratio": standing and standing.ratios.get(workload),
+                "ratio": entry and entry.ratios.get(workload),
                 "median_trial": f"{typical.trial.study}/{typical.trial.name}",
                 "hyperparameters": typical.trial.hyperparameters,
             }
     return {
         "name": name,
-        "rank": standing and standing.rank,
-        "score": standing and standing.score,
-        "interval": standing and standing.interval,
-        "standard_deviation": standing and standing.deviation,
-        "chance_to_beat": dict(standing.beats) if standing else {},
-        "time_vs_baseline": standing and standing.time_vs_baseline,
+        "rank": entry and entry.rank,
+        "score": entry and entry.score,
+        "interval": entry and entry.interval,
+        "standard_deviation": entry and entry.deviation,
+        "chance_to_beat": dict(entry.beats) if entry else {},
+        "time_vs_baseline": entry and entry.time_vs_baseline,
         "workloads": workloads,
     }

@@ -13,12 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from algorithmic_efficiency.config.score import UNITS
 from algorithmic_efficiency.io.terminal import plain
+from algorithmic_efficiency.rules import Goal
 
 from . import profiles
 from .leaderboard import Leaderboard
-from .targets import Target
-from .times import UNITS, Outcome
+from .times import Outcome
 
 # Mostly Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4c9b")
@@ -82,7 +83,7 @@ def draw(board: Leaderboard) -> Figures:
             name = re.sub(r"[^a-z0-9_]", "-", workload)[:100]
             stem = f"figures/curves_{name}" + ("" if name == workload else f"-{i}")
             curves[workload] = _picture(_curves(board, workload), stem)
-        if not board.standings:
+        if not board.ranking:
             return Figures(None, None, curves)
         return Figures(
             _picture(_scores(board), "figures/scores"),
@@ -136,90 +137,90 @@ def _frame(
 
 
 def _scores(board: Leaderboard) -> Figure:
-    standings = board.standings[:MAX_LINES]
-    height_in = 0.7 + 0.27 * len(standings)
+    ranking = board.ranking[:MAX_LINES]
+    height_in = 0.7 + 0.27 * len(ranking)
     figure = Figure(figsize=(_WIDTH_IN, height_in))
-    labels = [_label(standing.submission) for standing in standings]
+    labels = [_label(entry.submission) for entry in ranking]
     left = (0.4 + 0.08 * max(map(len, labels))) / _WIDTH_IN
     figure.subplots_adjust(left=left, right=0.98, bottom=0.52 / height_in, top=0.99)
     axes = figure.subplots()
-    for y, standing in enumerate(standings):
+    for y, entry in enumerate(ranking):
         colour = line_style(y)[0]
-        if standing.interval:
-            axes.plot(standing.interval, [y, y], color=colour, linewidth=5, alpha=0.35)
-        axes.plot(standing.score, y, "o", color=colour)
-    has_intervals = any(standing.interval for standing in standings)
-    axes.set_yticks(range(len(standings)), labels)
+        if entry.interval:
+            axes.plot(entry.interval, [y, y], color=colour, linewidth=5, alpha=0.35)
+        axes.plot(entry.score, y, "o", color=colour)
+    has_intervals = any(entry.interval for entry in ranking)
+    axes.set_yticks(range(len(ranking)), labels)
     axes.set_xlabel("Score, with its 95% interval" if has_intervals else "Score")
-    axes.set(xlim=(-0.02, 1.02), ylim=(len(standings) - 0.4, -0.6))
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(ranking) - 0.4, -0.6))
     return figure
 
 
 def _profile(board: Leaderboard) -> Figure:
-    standings = board.standings[:MAX_LINES]
-    keys = [(s.submission, _line(board, s.submission)) for s in standings]
+    ranking = board.ranking[:MAX_LINES]
+    keys = [(s.submission, _line(board, s.submission)) for s in ranking]
     count = len(board.benchmark.scored)
     figure, (axes,) = _frame(board, keys, 1, min(4.4, 2.2 + 0.3 * count))
     # Profiles run along the same few levels, where they would hide each other.
-    gap = min(0.02, 0.55 / count / len(standings), 0.09 / len(standings))
-    for i, (standing, (_, style)) in enumerate(zip(standings, keys, strict=True)):
-        ratios = np.array(list(standing.ratios.values()))
+    gap = min(0.02, 0.55 / count / len(ranking), 0.09 / len(ranking))
+    for i, (entry, (_, style)) in enumerate(zip(ranking, keys, strict=True)):
+        ratios = np.array(list(entry.ratios.values()))
         corners = np.unique([1, profiles.MAX_RATIO, *ratios[ratios <= profiles.MAX_RATIO]])
         shares = np.array([0, *profiles.profile(ratios, corners)])
-        shares += gap * ((len(standings) - 1) / 2 - i)
+        shares += gap * ((len(ranking) - 1) / 2 - i)
         axes.step([1, *corners], shares, where="post", linewidth=1.6, **style)
     axes.set(xlim=(0.97, profiles.MAX_RATIO), ylim=(-0.05, 1.05))
     levels = range(0, count + 1, math.ceil(count / 10))
     axes.set_yticks([level / count for level in levels], [f"{level}/{count}" for level in levels])
-    axes.set_xlabel(f"Factor \u03c4 over the best submission's {board.options.score_on} to target")
+    axes.set_xlabel(f"Factor \u03c4 over the best submission's {board.config.score_on} to target")
     axes.set_ylabel("Workloads reached within \u03c4")
     return figure
 
 
 def _curves(board: Leaderboard, workload: str) -> Figure:
-    options, target = board.options, board.benchmark.targets[workload]
-    names = [name for name in board.submissions if (name, workload) in board.cells][:MAX_LINES]
+    config, goal = board.config, board.benchmark.goals[workload]
+    target = goal.validation_target
+    names = [name for name in board.submissions if (name, workload) in board.results][:MAX_LINES]
     results = [
-        board.cells[n, workload].typical(options.score_on, options.trial_rule) for n in names
+        board.results[n, workload].median_trial(config.score_on, config.trial_rule) for n in names
     ]
     keys = [(name, _line(board, name)) for name in names]
-    aim = [] if target.value is None else [(f"target {target.value:.6g}", _TARGET_LINE)]
+    aim = [] if target is None else [(f"target {target:.6g}", _TARGET_LINE)]
     figure, panels = _frame(board, aim + keys, len(UNITS), 3.2)
     for axes, unit in zip(panels, UNITS, strict=True):
         ends = []
         for result, (_, style) in zip(results, keys, strict=True):
-            log, row = result.trial.log, result.hit_row
+            log, row = result.trial.log, result.reached_row
             x = log.seconds if unit == "seconds" else log.steps
             axes.plot(x, log.values, linewidth=1.3, marker="." if len(x) == 1 else "", **style)
             if row is not None:
                 axes.plot(x[row], log.values[row], "o", color=style["color"], mec="w", zorder=5)
             ends.append(np.nan_to_num(x).max() if row is None else np.nan_to_num(x[row]))
-        if target.value is not None:
-            axes.axhline(target.value, **_TARGET_LINE)
+        if target is not None:
+            axes.axhline(target, **_TARGET_LINE)
         # Some runs go on long after their hit, which would squeeze the race into a corner.
         axes.set_xlim(0, 1.06 * max(ends) or 1)
         axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=unit == "steps"))
         if max(ends) >= 5000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlabel(f"{unit.capitalize()} on {_label(workload)}")
-    if limits := _value_limits(target, results):
+    if limits := _value_limits(goal, results):
         panels[0].set_ylim(limits)
     panels[0].ticklabel_format(axis="y", useOffset=False)
-    panels[0].set_ylabel(f"Validation {_label(target.metric).replace('_', ' ')}")
+    panels[0].set_ylabel(f"Validation {_label(goal.metric).replace('_', ' ')}")
     return figure
 
 
-def _value_limits(target: Target, results: list[Outcome]) -> tuple[float, float] | None:
+def _value_limits(goal: Goal, results: list[Outcome]) -> tuple[float, float] | None:
     """The range in which the race is decided. The first evaluations would flatten all the rest."""
-    sign = 1 if target.higher_is_better else -1
+    sign, target = goal.sign, goal.validation_target
     curves = [sign * r.trial.log.values for r in results if r.best_row is not None]
-    if target.value is None or not curves:
+    if target is None or not curves:
         return None
-    goal = sign * target.value
-    best = max(goal, *(np.nanmax(curve) for curve in curves))
+    best = max(sign * target, *(np.nanmax(curve) for curve in curves))
     # Most of a typical run stays in view, and a run that diverged does not set the scale.
     lows = [np.nanquantile(curve, 0.15, method="lower") for curve in curves]
-    worst = min(goal, float(np.median(lows)))
+    worst = min(sign * target, float(np.median(lows)))
     span = best - worst
     if not 0 < span < math.inf:
         return None

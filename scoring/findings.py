@@ -11,27 +11,27 @@ class Level(enum.Enum):
     NOTE = "note"
     WARNING = "warning"
     # A warning, and an error under --strict.
-    BREACH = "breach"
+    VIOLATION = "breach"
 
 
 class Kind(enum.Enum):
     """In the order in which they are reported."""
 
-    MIXED_HARDWARE = Level.BREACH, "The pool mixes hardware, so its seconds are not comparable"
-    MIXED_HARNESSES = Level.BREACH, "The pool mixes harnesses, so its seconds are not comparable"
-    MIXED_DATA = Level.BREACH, "Runs of one workload on different data"
-    MIXED_RULESETS = Level.BREACH, "Runs of another ruleset than the one scored"
-    MIXED_VERSIONS = Level.BREACH, "Runs of another benchmark version than the one scored"
-    UNOFFICIAL = Level.BREACH, "Unofficial runs"
+    MIXED_HARDWARE = Level.VIOLATION, "The pool mixes hardware, so its seconds are not comparable"
+    MIXED_HARNESSES = Level.VIOLATION, "The pool mixes harnesses, so its seconds are not comparable"
+    MIXED_DATA = Level.VIOLATION, "Runs of one workload on different data"
+    MIXED_RULESETS = Level.VIOLATION, "Runs of another ruleset than the one scored"
+    MIXED_VERSIONS = Level.VIOLATION, "Runs of another benchmark version than the one scored"
+    UNOFFICIAL = Level.VIOLATION, "Unofficial runs"
     OTHER_TARGET = (
-        Level.BREACH,
+        Level.VIOLATION,
         "Runs made for another target than the one scored (a run that stopped short is a miss)",
     )
-    MISSING_WORKLOADS = Level.BREACH, "Missing workloads (each counts as a miss)"
-    MISSING_STUDIES = Level.BREACH, "Missing studies (the median is over those present)"
-    ONE_STUDY = Level.BREACH, "Too few studies"
-    MISSING_TRIALS = Level.BREACH, "Missing trials (a study takes the best of those present)"
-    SURPLUS = Level.BREACH, "More studies or trials than the rules allow (all were used)"
+    MISSING_WORKLOADS = Level.VIOLATION, "Missing workloads (each counts as a miss)"
+    MISSING_STUDIES = Level.VIOLATION, "Missing studies (the median is over those present)"
+    ONE_STUDY = Level.VIOLATION, "Too few studies"
+    MISSING_TRIALS = Level.VIOLATION, "Missing trials (a study takes the best of those present)"
+    SURPLUS = Level.VIOLATION, "More studies or trials than the rules allow (all were used)"
     UNREADABLE = Level.WARNING, "Trials without a usable log (skipped)"
     UNFINISHED = Level.WARNING, "Trials that did not finish (scored as far as they got)"
     OVER_BUDGET = Level.WARNING, "Targets reached beyond the budget (each counts as a miss)"
@@ -46,7 +46,7 @@ class Kind(enum.Enum):
         self.heading = heading
 
     @property
-    def distorts(self) -> bool:
+    def affects_ranking(self) -> bool:
         """Whether the ranking may compare unlike things, which a reader must see beside it."""
         return self.name.startswith("MIXED_") or self in (Kind.UNOFFICIAL, Kind.OTHER_TARGET)
 

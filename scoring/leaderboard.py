@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.errors import InputError, unknown_name
 
 from . import bootstrap, profiles
 from .benchmark import Benchmark
 from .findings import Findings
-from .options import Options
-from .times import Cell
+from .times import WorkloadResult
 from .trials import Pool
 
 STEPS_CAVEAT = (
@@ -23,7 +23,7 @@ _USUAL_BASELINES = ("prize_qualification_baseline", "baseline")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Standing:
+class RankedSubmission:
     submission: str
     # Equal scores share a rank.
     rank: int
@@ -32,7 +32,7 @@ class Standing:
     ratios: Mapping[str, float]
     interval: tuple[float, float] | None
     deviation: float | None
-    # By rival: the chance of scoring strictly more.
+    # By competitor: the chance of scoring strictly more.
     beats: Mapping[str, float]
     # By scored workload: its time over the baseline's.
     baseline_ratios: Mapping[str, float]
@@ -48,23 +48,23 @@ class Standing:
 class Leaderboard:
     pool: Pool
     benchmark: Benchmark
-    options: Options
-    cells: Mapping[tuple[str, str], Cell]
+    config: ScoreConfig
+    results: Mapping[tuple[str, str], WorkloadResult]
     findings: Findings
     # Best first. Empty where there is nothing to rank.
-    standings: tuple[Standing, ...] = ()
+    ranking: tuple[RankedSubmission, ...] = ()
     baseline: str | None = None
     # What a reader has to know beside the numbers.
     notes: tuple[str, ...] = ()
 
     @property
     def submissions(self) -> tuple[str, ...]:
-        return tuple(s.submission for s in self.standings) or self.pool.submissions
+        return tuple(s.submission for s in self.ranking) or self.pool.submissions
 
     @property
     def workloads(self) -> list[str]:
         """Those with data: scored, then held out, then the rest."""
-        present = sorted({workload for _, workload in self.cells})
+        present = sorted({workload for _, workload in self.results})
         return [w for w in dict.fromkeys([*self.benchmark.counted, *present]) if w in present]
 
     @property
@@ -74,45 +74,45 @@ class Leaderboard:
 
     def median(self, submission: str, workload: str, unit: str) -> float:
         """inf for a miss, NaN for no data."""
-        cell = self.cells.get((submission, workload))
-        return cell.median(unit, self.options.trial_rule) if cell else math.nan
+        cell = self.results.get((submission, workload))
+        return cell.median(unit, self.config.trial_rule) if cell else math.nan
 
 
 def build(board: Leaderboard) -> Leaderboard:
-    """Fills in the standings, the baseline and the notes."""
-    names, benchmark, options = board.pool.submissions, board.benchmark, board.options
-    baseline = _baseline(names, options)
+    """Fills in the ranking, the baseline and the notes."""
+    names, benchmark, config = board.pool.submissions, board.benchmark, board.config
+    baseline = _baseline(names, config)
     notes = []
-    if benchmark.departures:
-        notes.append(f"Not a benchmark score: {'; '.join(benchmark.departures)}.")
-    if untargeted := [w for w in board.workloads if benchmark.targets[w].value is None]:
+    if benchmark.unofficial_reasons:
+        notes.append(f"Not a benchmark score: {'; '.join(benchmark.unofficial_reasons)}.")
+    if untargeted := [w for w in board.workloads if benchmark.goals[w].validation_target is None]:
         notes.append(
             f"No target for {', '.join(untargeted)}, so no time: --workload_targets can set one."
         )
     if len(names) == 1:
         notes.append(
             "No score: a performance profile divides each time by the best in the pool, so it "
-            "needs a rival. Score a folder that holds two submissions or more."
+            "needs a competitor. Score a folder that holds two submissions or more."
         )
     if len(names) == 1 or not benchmark.scored:
         return dataclasses.replace(board, notes=tuple(notes))
 
-    if options.score_on == "steps" and not board.counts_batches:
+    if config.score_on == "steps" and not board.counts_batches:
         notes.append(STEPS_CAVEAT)
-    studies = _studies(board, options.score_on, options.trial_rule)
+    studies = _studies(board, config.score_on, config.trial_rule)
     if any(math.isnan(cost) for row in studies for costs in row for cost in costs):
         raise InputError("Some logs have no step at their hit. Use --score_on=seconds.")
     times = _medians(studies)
     ratios = profiles.ratios(times, _bases(benchmark))
-    scores = profiles.scores(ratios, options.integral)
+    scores = profiles.scores(ratios, config.integral)
     uncertainty, repeated = _uncertainty(board, studies, notes)
     notes += _sensitivity(board, studies, scores)
 
-    standings = []
+    ranking = []
     for i in sorted(range(len(names)), key=lambda i: -scores[i]):
         own = uncertainty if i in repeated else None
-        standings.append(
-            Standing(
+        ranking.append(
+            RankedSubmission(
                 submission=names[i],
                 rank=1 + int((scores > scores[i]).sum()),
                 score=float(scores[i]),
@@ -127,24 +127,22 @@ def build(board: Leaderboard) -> Leaderboard:
                 ),
             )
         )
-    if baseline and any(math.isnan(standing.time_vs_baseline) for standing in standings):
+    if baseline and any(math.isnan(entry.time_vs_baseline) for entry in ranking):
         notes.append(
             f"Some speed-ups are missing: a miss costs the budget, and there is none in "
-            f"{options.score_on}."
+            f"{config.score_on}."
         )
-    return dataclasses.replace(
-        board, standings=tuple(standings), baseline=baseline, notes=tuple(notes)
-    )
+    return dataclasses.replace(board, ranking=tuple(ranking), baseline=baseline, notes=tuple(notes))
 
 
-def _baseline(names: tuple[str, ...], options: Options) -> str | None:
-    for name in (options.base, options.comparison):
+def _baseline(names: tuple[str, ...], config: ScoreConfig) -> str | None:
+    for name in (config.base, config.comparison):
         if name and name not in names:
             raise unknown_name("submission", name, names)
-    baseline = options.base or next((name for name in _USUAL_BASELINES if name in names), None)
-    if (options.comparison or options.save_speedups) and not (baseline and len(names) > 1):
+    baseline = config.base or next((name for name in _USUAL_BASELINES if name in names), None)
+    if (config.comparison or config.save_results) and not (baseline and len(names) > 1):
         raise InputError(
-            f"A speed-up needs a baseline and a rival. Give --base one of: {', '.join(names)}."
+            f"A speed-up needs a baseline and a competitor. Give --base one of: {', '.join(names)}."
         )
     return baseline
 
@@ -156,7 +154,7 @@ def _bases(benchmark: Benchmark) -> list[int]:
 def _studies(board: Leaderboard, unit: str, rule: str) -> list[list[list[float]]]:
     return [
         [
-            cell.costs(unit, rule) if (cell := board.cells.get((submission, workload))) else []
+            cell.costs(unit, rule) if (cell := board.results.get((submission, workload))) else []
             for workload in board.benchmark.counted
         ]
         for submission in board.pool.submissions
@@ -170,9 +168,10 @@ def _medians(studies: list[list[list[float]]]) -> np.ndarray:
 def _baseline_ratios(board: Leaderboard, times: np.ndarray, base: np.ndarray) -> dict[str, float]:
     ratios = {}
     for i, workload in enumerate(board.benchmark.scored):
-        target = board.benchmark.targets[workload]
-        budget = target.budget_s if board.options.score_on == "seconds" else target.budget_steps
-        ratios[workload] = profiles.time_ratio(float(times[i]), float(base[i]), budget)
+        budget = board.benchmark.budgets[workload]
+        limit = budget.seconds if board.config.score_on == "seconds" else budget.steps
+        known = limit if math.isfinite(limit) else None
+        ratios[workload] = profiles.time_ratio(float(times[i]), float(base[i]), known)
     return ratios
 
 
@@ -180,8 +179,8 @@ def _uncertainty(
     board: Leaderboard, studies: list[list[list[float]]], notes: list[str]
 ) -> tuple[bootstrap.Uncertainty | None, list[int]]:
     """The bootstrap, and the submissions that were repeated on all that they ran."""
-    options, names = board.options, board.pool.submissions
-    if not options.bootstrap_draws:
+    config, names = board.config, board.pool.submissions
+    if not config.bootstrap_draws:
         return None, []
     counts = [[len(costs) for costs in row if costs] for row in studies]
     repeated = [i for i, row in enumerate(counts) if row and min(row) > 1]
@@ -202,9 +201,9 @@ def _uncertainty(
     scores = bootstrap.resampled_scores(
         studies,
         _bases(board.benchmark),
-        options.integral,
-        draws=options.bootstrap_draws,
-        seed=options.bootstrap_seed,
+        config.integral,
+        draws=config.bootstrap_draws,
+        seed=config.bootstrap_seed,
     )
     return bootstrap.summarize(scores), repeated
 
@@ -213,22 +212,22 @@ def _sensitivity(
     board: Leaderboard, studies: list[list[list[float]]], scores: np.ndarray
 ) -> list[str]:
     """Says where another defensible choice would give another result."""
-    options, names = board.options, board.pool.submissions
+    config, names = board.config, board.pool.submissions
 
-    def rescored(other: list[list[list[float]]], integral: str = options.integral) -> np.ndarray:
+    def rescored(other: list[list[list[float]]], integral: str = config.integral) -> np.ndarray:
         return profiles.scores(profiles.ratios(_medians(other), _bases(board.benchmark)), integral)
 
     def same_ranks(other: np.ndarray) -> bool:
         return bool(((scores[:, None] > scores) == (other[:, None] > other)).all())
 
-    rule = "fastest" if options.trial_rule == "leaderboard" else "leaderboard"
-    integral = "exact" if options.integral == "grid" else "grid"
+    rule = "fastest" if config.trial_rule == "leaderboard" else "leaderboard"
+    integral = "exact" if config.integral == "grid" else "grid"
     most = max(len(costs) for row in studies for costs in row)
     most = min(most, board.benchmark.version.studies)
     padded = [[costs + [math.inf] * (most - len(costs)) for costs in row] for row in studies]
     notes = []
     for choice, other in (
-        (f"--trial_rule={rule}", rescored(_studies(board, options.score_on, rule))),
+        (f"--trial_rule={rule}", rescored(_studies(board, config.score_on, rule))),
         (f"--integral={integral}", rescored(studies, integral)),
         ("Counting missing studies as misses", rescored(padded)),
     ):
@@ -241,10 +240,10 @@ def _sensitivity(
                 f"{'but no rank' if same_ranks(other) else 'and the ranking'}."
             )
 
-    if options.score_on == "seconds" and not board.counts_batches:
+    if config.score_on == "seconds" and not board.counts_batches:
         return notes
-    unit = "steps" if options.score_on == "seconds" else "seconds"
-    in_other_unit = _studies(board, unit, options.trial_rule)
+    unit = "steps" if config.score_on == "seconds" else "seconds"
+    in_other_unit = _studies(board, unit, config.trial_rule)
     if not np.isnan(_medians(in_other_unit)).any():
         other = rescored(in_other_unit)
         if other[scores.argmax()] < other.max():

@@ -4,8 +4,11 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from algorithmic_efficiency import rules
+from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.io.terminal import plain
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.rules import targets_file
 
 from . import (
     benchmark,
@@ -16,12 +19,10 @@ from . import (
     folders,
     leaderboard,
     saved,
-    targets,
     times,
 )
 from .findings import Findings, Kind, Level, describe
 from .leaderboard import Leaderboard
-from .options import Options
 
 _log = logging.getLogger(__name__)
 
@@ -31,86 +32,96 @@ _ITEMS_SHOWN = 4
 _ITEMS_SHOWN_IF_STRICT = 20
 
 
-def run(options: Options) -> Leaderboard:
-    board, parsed = _score(options)
+def run(config: ScoreConfig) -> Leaderboard:
+    """Scores the logs, writes the results into the output folder, and prints the leaderboard."""
+    board, parsed = _score(config)
     written = set()
     for name, content in _outputs(board):
-        _write(options.output_dir / name, content)
+        _write(config.output_path / name, content)
         written.add(name)
-    if options.save_results_to:
-        _write(options.save_results_to, parsed)
+    if config.save_path:
+        _write(config.save_path, parsed)
 
     for kind, items in board.findings:
-        # The note on intervals, or on the missing rival, already covers a single study.
+        # The note on intervals, or on the missing competitor, already covers a single study.
         if kind.level is not Level.NOTE and kind is not Kind.ONE_STUDY:
-            rest = f", in {options.output_dir / _WARNINGS}"
+            rest = f", in {config.output_path / _WARNINGS}"
             _log.warning("%s", describe(kind, items, _ITEMS_SHOWN, rest))
-    if stale := [n for n in ("scores.csv", REPORT) if n not in written and _exists(options, n)]:
-        _log.warning("Left from an earlier scoring in %s: %s", options.output_dir, ", ".join(stale))
+    if stale := [n for n in ("scores.csv", REPORT) if n not in written and _exists(config, n)]:
+        _log.warning("Left from an earlier scoring in %s: %s", config.output_path, ", ".join(stale))
 
-    print(console.render(board), end="\n\n")
-    folder = plain(options.output_dir.absolute())
+    terminal.show(f"{console.render(board)}\n")
+    folder = terminal.plain(config.output_path.absolute())
     if REPORT in written:
-        print(f"Report: {Path(folder, REPORT)}")
-    elif options.compute_performance_profiles:
-        print(f"Results: {folder}")
+        terminal.show(f"Report: {Path(folder, REPORT)}")
+    elif config.compute_performance_profiles:
+        terminal.show(f"Results: {folder}")
     else:
-        print(f"Results: {folder} (add --compute_performance_profiles for tables and the report)")
+        terminal.show(
+            f"Results: {folder} (add --compute_performance_profiles for tables and the report)"
+        )
     return board
 
 
-def _exists(options: Options, name: str) -> bool:
-    return (options.output_dir / name).exists()
+def _exists(config: ScoreConfig, name: str) -> bool:
+    return (config.output_path / name).exists()
 
 
-def _score(options: Options) -> tuple[Leaderboard, str]:
-    """The leaderboard, and the parsed logs if they are to be saved."""
+def _score(config: ScoreConfig) -> tuple[Leaderboard, str]:
+    """Returns the leaderboard, and the parsed logs if they are to be saved."""
     findings = Findings()
-    path = options.workload_targets
-    file = targets.read_file(path, findings) if path else None
-    if options.load_results_from:
-        pool = saved.load(options.load_results_from, findings)
+    path = config.targets_path
+    file = targets_file.read(path, rules.default_goal) if path else None
+    for phrase in file.ignored if file else ():
+        findings.add(Kind.IGNORED, phrase)
+    if config.load_path:
+        if config.logs_path or config.include_submissions or config.exclude_submissions:
+            unused = "--submission_directory and the filters are unused"
+            _log.warning("Scoring all of %s: %s.", config.load_path, unused)
+        pool = saved.load(config.load_path, findings)
     else:
-        metrics = {name: target.metric for name, target in file.targets.items()} if file else {}
-        pool = folders.read_pool(options, metrics, findings)
+        metrics = {name: entry.metric or "" for name, entry in file.entries.items()} if file else {}
+        pool = folders.read_pool(config, metrics, findings)
     # Before the checks add findings that depend on today's flags.
-    parsed = saved.dumps(pool, findings) if options.save_results_to else ""
+    parsed = saved.dumps(pool, findings) if config.save_path else ""
 
-    rules = benchmark.settle(pool, options, file)
-    cells = times.cells(pool, rules.targets)
-    checks.check(pool, rules, cells, findings)
-    breaches = [(kind, items) for kind, items in findings if kind.level is Level.BREACH]
-    if options.strict and breaches:
-        lines = [describe(kind, items, _ITEMS_SHOWN_IF_STRICT) for kind, items in breaches]
+    resolved = benchmark.resolve(pool, config, file)
+    cells = times.workload_results(pool, resolved.goals, resolved.budgets)
+    checks.check(pool, resolved, cells, findings)
+    violations = [(kind, items) for kind, items in findings if kind.level is Level.VIOLATION]
+    if config.strict and violations:
+        lines = [describe(kind, items, _ITEMS_SHOWN_IF_STRICT) for kind, items in violations]
         raise InputError(
-            "\n".join([f"The pool fails --strict. {rules}.", *lines])
+            "\n".join([f"The pool fails --strict. {resolved}.", *lines])
             + "\nCorrect the pool, or score it without --strict."
         )
-    board = Leaderboard(pool=pool, benchmark=rules, options=options, cells=cells, findings=findings)
+    board = Leaderboard(
+        pool=pool, benchmark=resolved, config=config, results=cells, findings=findings
+    )
     return leaderboard.build(board), parsed
 
 
 def _outputs(board: Leaderboard) -> Iterator[tuple[str, str | bytes]]:
-    options = board.options
-    if not options.load_results_from:
+    config = board.config
+    if not config.load_path:
         for name, summary in csv_files.summaries(board):
             yield f"{name}_summary.csv", summary
     warned = any(kind.level is not Level.NOTE for kind, _ in board.findings)
-    if warned or _exists(options, _WARNINGS):
+    if warned or _exists(config, _WARNINGS):
         yield _WARNINGS, "".join(f"{describe(kind, items)}\n" for kind, items in board.findings)
-    if options.save_speedups:
+    if config.save_results:
         yield "speedups.csv", csv_files.speedups(board)
-    if not options.compute_performance_profiles:
+    if not config.compute_performance_profiles:
         return
     yield "time_to_targets.csv", csv_files.times(board, "seconds")
     yield "steps_to_targets.csv", csv_files.times(board, "steps")
-    if board.standings:
+    if board.ranking:
         yield "scores.csv", csv_files.scores(board)
         yield "performance_profile_score.csv", csv_files.performance_profiles(board)
     yield "leaderboard.md", exports.markdown(board)
     yield "leaderboard.tex", exports.latex(board)
     yield "leaderboard.json", exports.as_json(board)
-    if options.report:
+    if config.report:
         # Importing matplotlib takes about as long as scoring the whole competition.
         from . import figures, report
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jinja2
 
 from algorithmic_efficiency import __version__
+from algorithmic_efficiency.config.score import UNITS
 from algorithmic_efficiency.io.terminal import plain
 
 from . import figures, profiles, wording
 from .findings import Level
 from .leaderboard import STEPS_CAVEAT, Leaderboard
-from .times import UNITS
 
 
 class _Time(NamedTuple):
@@ -35,13 +35,13 @@ def render(board: Leaderboard, drawn: figures.Figures) -> str:
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
     environment.filters["data_url"] = _data_url
-    options = board.options
-    units = sorted(UNITS, key=lambda unit: unit != options.score_on)
+    config = board.config
+    units = sorted(UNITS, key=lambda unit: unit != config.score_on)
     return environment.from_string((folder / "report.html").read_text("utf-8")).render(
         css=(folder / "report.css").read_text("utf-8"),
         board=board,
         benchmark=board.benchmark,
-        options=options,
+        config=config,
         drawn=drawn,
         wording=wording,
         styles={name: figures.line_style(i) for i, name in enumerate(board.submissions)},
@@ -66,18 +66,18 @@ def _time(board: Leaderboard, name: str, workload: str, unit: str) -> _Time:
     text = wording.amount(value, unit)
     if math.isnan(value):
         return _Time(text, "", "absent")
-    cell = board.cells[name, workload]
-    costs = cell.costs(unit, board.options.trial_rule)
+    cell = board.results[name, workload]
+    costs = cell.costs(unit, board.config.trial_rule)
     detail = "; ".join(
         f"{study}: {wording.amount(cost, unit)}"
         for study, cost in zip(cell.studies, costs, strict=True)
     )
     if math.isinf(value):
-        return _Time("no target" if cell.target.value is None else text, detail, "absent")
-    standing = next((s for s in board.standings if s.submission == name), None)
-    if not standing or workload not in standing.ratios or unit != board.options.score_on:
+        return _Time("no target" if cell.goal.validation_target is None else text, detail, "absent")
+    entry = next((s for s in board.ranking if s.submission == name), None)
+    if not entry or workload not in entry.ratios or unit != board.config.score_on:
         return _Time(text, detail, "plain")
-    if (ratio := standing.ratios[workload]) > profiles.MAX_RATIO:
+    if (ratio := entry.ratios[workload]) > profiles.MAX_RATIO:
         return _Time(text, detail, "cancelled")
     closeness = (profiles.MAX_RATIO - ratio) / (profiles.MAX_RATIO - 1)
     return _Time(text, detail, "best" if ratio == 1 else "plain", closeness)
@@ -87,8 +87,8 @@ def _winners(board: Leaderboard, workload: str) -> list[dict[str, Any]]:
     """The trials that the curves show."""
     rows = []
     for name in board.submissions:
-        if cell := board.cells.get((name, workload)):
-            result = cell.typical(board.options.score_on, board.options.trial_rule)
+        if cell := board.results.get((name, workload)):
+            result = cell.median_trial(board.config.score_on, board.config.trial_rule)
             settings = result.trial.hyperparameters
             rows.append(
                 {

@@ -3,25 +3,53 @@
 import dataclasses
 import json
 import math
-import typing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import json_files
+from algorithmic_efficiency.results import stored_files
+from algorithmic_efficiency.results.eval_log import EvalLog
+from algorithmic_efficiency.results.side_files import Record
 from algorithmic_efficiency.rules import RULESETS
 
-from . import files
-from .eval_log import EvalLog
 from .findings import Findings, Kind
-from .trials import Pool, Record, Trial
+from .trials import Pool, Trial
 
 FORMAT = "algorithmic-efficiency parsed logs"
 FORMAT_VERSION = 1
-_LIMIT_MB = 512
+_LIMIT_MIB = 512
+_REMEDY = "Save it again with --submission_directory and --save_results_to_filename."
 _NAMES = ("submission", "study", "workload", "framework", "name")
 _COLUMNS = ("values", "seconds", "submission_seconds", "steps", "global_steps")
+
+
+@dataclasses.dataclass
+class _SavedTrial:
+    submission: str
+    study: str
+    workload: str
+    framework: str
+    name: str
+    record: Record
+    hyperparameters: dict[str, Any]
+    metric: str
+    # JSON has no NaN, so None stands for it.
+    values: list[float | None]
+    seconds: list[float | None]
+    submission_seconds: list[float | None]
+    steps: list[float | None]
+    global_steps: list[float | None]
+
+
+@dataclasses.dataclass
+class _SavedPool:
+    scope: Literal["pool", "submission", "study", "workload", "trial"]
+    submissions: list[str]
+    findings: dict[str, list[str]]
+    trials: list[_SavedTrial]
 
 
 def dumps(pool: Pool, findings: Findings) -> str:
@@ -49,45 +77,35 @@ def dumps(pool: Pool, findings: Findings) -> str:
 
 
 def load(path: Path, findings: Findings) -> Pool:
-    content = files.read_object(path, _LIMIT_MB)
-    remedy = "Save it again with --submission_directory and --save_results_to_filename."
+    """Returns the pool in a file that `dumps` made, and adds the findings that were saved."""
+    content = stored_files.read_object(path, _LIMIT_MIB)
     if content.get("format") != FORMAT:
-        raise InputError(f"{path} does not hold saved results. {remedy}")
+        raise InputError(f"{path} does not hold saved results. {_REMEDY}")
     if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version!r}, not {FORMAT_VERSION}. {remedy}")
+        raise InputError(f"{path} has format version {version!r}, not {FORMAT_VERSION}. {_REMEDY}")
+    saved = json_files.validate(content, _SavedPool, f"{path} is damaged", remedy=_REMEDY)
     try:
-        for kind, items in content["findings"].items():
+        for kind, items in saved.findings.items():
             for item in items:
                 findings.add(Kind[kind.upper()], item)
-        trials = tuple(map(_trial, content["trials"]))
-        names = {*map(_text, content["submissions"]), *(trial.submission for trial in trials)}
+        trials = tuple(map(_trial, saved.trials))
         if not trials:
-            raise ValueError("no trials")
-        return Pool(submissions=tuple(sorted(names)), trials=trials, scope=_text(content["scope"]))
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error!r}). {remedy}") from None
+            raise ValueError("it has no trials")
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}. {_REMEDY}") from None
+    names = {*saved.submissions, *(trial.submission for trial in trials)}
+    return Pool(submissions=tuple(sorted(names)), trials=trials, scope=saved.scope)
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{value!r} is not text")
-    return value
-
-
-def _trial(entry: dict[str, Any]) -> Trial:
-    columns = np.array([entry[key] for key in _COLUMNS], dtype=float)
-    if columns.ndim != 2 or not columns.size or np.isinf(columns).any() or (columns[1:] < 0).any():
-        raise ValueError("evaluations that no run can have written")
-    record = Record(**entry["record"])
-    for field in dataclasses.fields(Record):
-        kinds = typing.get_args(field.type)
-        if not isinstance(getattr(record, field.name), (*kinds, int) if float in kinds else kinds):
-            raise TypeError(f"{field.name} has the wrong type")
-    if record.ruleset not in (None, *RULESETS):
-        raise ValueError(f"unknown ruleset {record.ruleset}")
+def _trial(saved: _SavedTrial) -> Trial:
+    columns = np.array([getattr(saved, key) for key in _COLUMNS], dtype=float)
+    if not columns.size or np.isinf(columns).any() or (columns[1:] < 0).any():
+        raise ValueError("it has evaluations that no run can have written")
+    if saved.record.ruleset not in (None, *RULESETS):
+        raise ValueError(f"the ruleset {saved.record.ruleset!r} is unknown")
     return Trial(
-        **{key: _text(entry[key]) for key in _NAMES},
-        log=EvalLog(_text(entry["metric"]), *columns),
-        record=record,
-        hyperparameters=dict(entry["hyperparameters"]),
+        **{key: getattr(saved, key) for key in _NAMES},
+        log=EvalLog(saved.metric, *columns),
+        record=saved.record,
+        hyperparameters=saved.hyperparameters,
     )

@@ -1,4 +1,4 @@
-"""From trials to one time for each submission and workload: first hit, best trial, median study."""
+"""Turns trials into one time for each submission and workload: best trial, then median study."""
 
 import dataclasses
 import math
@@ -6,83 +6,104 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .targets import Target
-from .trials import Pool, Trial, natural_order
+import numpy as np
 
-UNITS = ("seconds", "steps")
+from algorithmic_efficiency.results.trial_folders import natural_order
+from algorithmic_efficiency.rules import Budget, Goal
+
+from .trials import Pool, Trial
 
 
 class Outcome(NamedTuple):
+    """How one trial did, as rows of its evaluation log."""
+
     trial: Trial
     # The row that reached the target within the budget, if any did.
-    hit_row: int | None
+    reached_row: int | None
     # The row that reached it too late.
     late_row: int | None
     # The row with the best validation value. None if all are NaN.
     best_row: int | None
 
     def cost(self, unit: str) -> float:
-        """Seconds or steps to the target: inf for a miss, NaN for a log without steps."""
-        if self.hit_row is None:
+        """Returns the seconds or steps to the target: inf for a miss, NaN if they are unknown."""
+        if self.reached_row is None:
             return math.inf
         log = self.trial.log
-        return float((log.seconds if unit == "seconds" else log.steps)[self.hit_row])
+        return float((log.seconds if unit == "seconds" else log.steps)[self.reached_row])
 
     @property
     def best_value(self) -> float:
         return math.nan if self.best_row is None else float(self.trial.log.values[self.best_row])
 
 
-def outcome(trial: Trial, target: Target) -> Outcome:
-    row = target.first_hit(trial.log)
-    late = row is not None and not target.within_budget(trial.log, row)
-    return Outcome(trial, None if late else row, row if late else None, target.best_row(trial.log))
+def outcome(trial: Trial, goal: Goal, budget: Budget) -> Outcome:
+    """Returns the first evaluation that met the target, within the budget or not, and the best."""
+    log = trial.log
+    best = int(np.fmax(goal.sign * log.values, -np.inf).argmax())
+    best_row = None if math.isnan(log.values[best]) else best
+    meets = goal.meets_target(log.values) & ~np.isnan(log.seconds)
+    if not meets.any():
+        return Outcome(trial, None, None, best_row)
+    row = int(meets.argmax())
+    if budget.covers(log.seconds[row], log.steps[row]):
+        return Outcome(trial, row, None, best_row)
+    return Outcome(trial, None, row, best_row)
 
 
 @dataclasses.dataclass(frozen=True)
-class Cell:
+class WorkloadResult:
     """The studies of one submission on one workload. Each has at least one readable trial."""
 
-    target: Target
+    goal: Goal
+    budget: Budget
     studies: Mapping[str, Sequence[Outcome]]
 
     def _shortfall(self, result: Outcome) -> float:
         """Orders misses by how close they came. It chooses what is shown, never a time."""
         if result.best_row is None:
             return math.inf
-        return -result.best_value if self.target.higher_is_better else result.best_value
+        return -self.goal.sign * result.best_value
 
-    def winners(self, unit: str, rule: str) -> list[Outcome]:
-        """Each study's best trial.
+    def best_trials(self, unit: str, rule: str) -> list[Outcome]:
+        """Returns each study's best trial.
 
         The published leaderboard takes the trial that needed the fewest evaluations, and the
         written rules take the fastest.
         """
 
         def order(result: Outcome) -> tuple[float, ...]:
-            if result.hit_row is None:
+            if result.reached_row is None:
                 return math.inf, math.inf, self._shortfall(result)
-            return result.hit_row if rule == "leaderboard" else 0, result.cost(unit)
+            return result.reached_row if rule == "leaderboard" else 0, result.cost(unit)
 
         return [min(results, key=order) for results in self.studies.values()]
 
     def costs(self, unit: str, rule: str) -> list[float]:
-        return [winner.cost(unit) for winner in self.winners(unit, rule)]
+        return [winner.cost(unit) for winner in self.best_trials(unit, rule)]
 
     def median(self, unit: str, rule: str) -> float:
         costs = self.costs(unit, rule)
         return math.nan if any(map(math.isnan, costs)) else statistics.median(costs)
 
-    def typical(self, unit: str, rule: str) -> Outcome:
-        """The winner of the median study, or of the slower of the middle two."""
-        ranked = sorted(self.winners(unit, rule), key=lambda r: (r.cost(unit), self._shortfall(r)))
+    def median_trial(self, unit: str, rule: str) -> Outcome:
+        """Returns the best trial of the median study, or of the slower of the middle two."""
+        ranked = sorted(
+            self.best_trials(unit, rule), key=lambda r: (r.cost(unit), self._shortfall(r))
+        )
         return ranked[len(ranked) // 2]
 
 
-def cells(pool: Pool, targets: Mapping[str, Target]) -> dict[tuple[str, str], Cell]:
-    """By submission and workload. A pair without a readable trial has no entry."""
+def workload_results(
+    pool: Pool, goals: Mapping[str, Goal], budgets: Mapping[str, Budget]
+) -> dict[tuple[str, str], WorkloadResult]:
+    """Returns the results by submission and workload, for each pair that has a readable trial."""
     grouped: dict[tuple[str, str], dict[str, list[Outcome]]] = {}
     for trial in sorted(pool.trials, key=lambda trial: natural_order(trial.study)):
         studies = grouped.setdefault((trial.submission, trial.workload), {})
-        studies.setdefault(trial.study, []).append(outcome(trial, targets[trial.workload]))
-    return {key: Cell(targets[key[1]], studies) for key, studies in sorted(grouped.items())}
+        result = outcome(trial, goals[trial.workload], budgets[trial.workload])
+        studies.setdefault(trial.study, []).append(result)
+    return {
+        key: WorkloadResult(goals[key[1]], budgets[key[1]], studies)
+        for key, studies in sorted(grouped.items())
+    }

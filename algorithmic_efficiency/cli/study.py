@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from algorithmic_efficiency.cli import many_trials
+from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.distributed.signals import Interrupted
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.loading import registry
 
 if TYPE_CHECKING:
     from algorithmic_efficiency.study.books import Standing
@@ -117,6 +117,7 @@ def _check_scorable(study: "Design", score_on: str) -> None:
 
 
 def _score(study: "Design", standings: Mapping[str, "Standing"], score_on: str) -> None:
+    from algorithmic_efficiency.scoring import pipeline
     from algorithmic_efficiency.study.design import SCORES
 
     template = study.template
@@ -133,17 +134,17 @@ def _score(study: "Design", standings: Mapping[str, "Standing"], score_on: str) 
         if not conditions.spec.custom_goal
         or any(parts[2] == f"{conditions.spec.name}_{template.framework}" for parts in evaluated)
     ]
-    options = registry.scoring_module("options").Options(
-        submission_directory=study.folder,
+    options = ScoreConfig(
+        submission_directory=str(study.folder),
         include_submissions=tuple(dict.fromkeys(parts[0] for parts in evaluated)),
         benchmark_version=template.benchmark_version,
-        ruleset=template.tuning_ruleset,
-        workload_targets=template.workload_targets and Path(template.workload_targets),
+        self_tuning_ruleset=template.tuning_ruleset == "self",
+        workload_targets=template.workload_targets or None,
         workloads=tuple(workloads),
         score_on=score_on,
         # The leaderboard's rule could have chosen a trial that was stopped.
         trial_rule="fastest" if template.stop_when_beaten else "leaderboard",
-        output_dir=study.folder / SCORES,
+        output_dir=str(study.folder / SCORES),
         compute_performance_profiles=True,
     )
-    registry.scoring_module("pipeline").run(options)
+    pipeline.run(options)

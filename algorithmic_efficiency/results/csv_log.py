@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.io import files
+from algorithmic_efficiency.results import eval_log
 
 
 class CsvLog:
@@ -27,6 +28,9 @@ class CsvLog:
         if not self._path.exists():
             return
         header, *body = self._read() or [[]]
+        if "global_step" not in header or header[0].startswith("\ufeff"):
+            # A spreadsheet has saved the file since. New rows must match the old ones in form.
+            header, *body = eval_log.read_as_written(self._path) or [header, *body]
         if body[rows:]:
             _write(overflow, header, body[rows:])
         self._columns, self.rows = dict.fromkeys(header), len(body[:rows])
@@ -55,6 +59,7 @@ class CsvLog:
             self._file = None
 
     def _read(self) -> list[list[str]]:
+        """Returns the cells untouched: no damage after a checkpoint may prevent resuming."""
         with self._path.open(encoding="utf-8", errors="replace", newline="") as file:
             return list(csv.reader(file))
 

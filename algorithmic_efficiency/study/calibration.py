@@ -23,8 +23,8 @@ from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import json_files
-from algorithmic_efficiency.loading import registry
-from algorithmic_efficiency.rules import search_space, seeds
+from algorithmic_efficiency.results import eval_log, layout
+from algorithmic_efficiency.rules import search_space, seeds, targets_file
 from algorithmic_efficiency.study import design, driver
 from algorithmic_efficiency.study.books import Books, Standing
 
@@ -211,11 +211,10 @@ class Calibration:
 
 
 def _curve(folder: Path, metric: str, sign: int) -> Curve:
-    reader = registry.scoring_module("eval_log")
     # A trial may diverge before its first evaluation.
-    if not (folder / reader.FILE_NAME).exists():
+    if not (folder / layout.EVALUATION_LOG).exists():
         return Curve(np.zeros(0), np.zeros(0))
-    log, _ = reader.read(folder / reader.FILE_NAME, metric)
+    log, _ = eval_log.read(folder / layout.EVALUATION_LOG, metric)
     return Curve(log.steps, np.maximum.accumulate(np.fmax(sign * log.values, -np.inf)))
 
 
@@ -232,17 +231,7 @@ def _finalists(
 
 def read_file(path: Path) -> dict[str, Any]:
     """The content of a targets file that is to be added to."""
-    if not path.exists():
-        return {
-            "format_version": registry.scoring_module("targets").FORMAT_VERSION,
-            "workloads": {},
-        }
-    findings = registry.scoring_module("findings").Findings()
-    registry.scoring_module("targets").read_file(path, findings)
-    content = registry.scoring_module("files").read_object(path)
-    if "workloads" not in content:
-        raise InputError(f'{path} must spell "workloads" in lower case to be added to.')
-    return content
+    return targets_file.content_to_extend(path, rules.default_goal)
 
 
 def add_to_file(path: Path, name: str, entry: Mapping[str, Any]) -> None:

@@ -3,8 +3,10 @@
 import logging
 from pathlib import Path
 
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.rules import targets_file
 from algorithmic_efficiency.training import conditions
 from algorithmic_efficiency.training.conditions import Conditions
 
@@ -15,9 +17,11 @@ def resolve(config: RunConfig) -> Conditions:
     spec = registry.workload(config.workload)
     if not config.workload_targets:
         return conditions.resolve(config, spec)
-    goals = registry.scoring_module("goals")
     path = Path(config.workload_targets).expanduser()
-    return conditions.resolve(config, spec, lambda usual: goals.read(path, spec.name, usual))
+    file = targets_file.read(path, rules.default_goal)
+    for phrase in file.ignored:
+        _log.warning("Ignored: %s", phrase)
+    return conditions.resolve(config, spec, lambda usual: file.goal_for_training(spec.name, usual))
 
 
 def warn_if_calibrated_otherwise(config: RunConfig, data_hash: str) -> None:
@@ -25,7 +29,8 @@ def warn_if_calibrated_otherwise(config: RunConfig, data_hash: str) -> None:
     if not config.workload_targets:
         return
     path = Path(config.workload_targets).expanduser()
-    then = registry.scoring_module("goals").calibration(path, config.workload)
+    recorded = targets_file.read(path, rules.default_goal).entries[config.workload].calibration
+    then = recorded if isinstance(recorded, dict) else {}
     now = {
         "data_hash": data_hash[:16],
         "workload_options": sorted(config.workload_options),

@@ -25,7 +25,7 @@ SAMPLES = Path(__file__).parent / "samples"
 
 
 @pytest.fixture
-def rivals(pool):
+def competitors(pool):
     """A pool that passes --strict on ogbg."""
     times = {"fast": {"ogbg": [10, 11, 12]}, "slow": {"ogbg": [20, 22, 24]}}
     write_times(pool, times, meta_data_0=our_metadata("ogbg"))
@@ -36,8 +36,8 @@ def rivals(pool):
     "command",
     [["-m", "scoring.score_submissions"], [ROOT / "scoring" / "score_submissions.py"]],
 )
-def test_the_official_entry_points_load_no_framework(rivals, out, command):
-    flags = [f"--submission_directory={rivals}", f"--output_dir={out}", OGBG]
+def test_the_official_entry_points_load_no_framework(competitors, out, command):
+    flags = [f"--submission_directory={competitors}", f"--output_dir={out}", OGBG]
     done = python("-X", "importtime", *command, *flags, env={"PYTHONPATH": ""})
     assert "fast wins" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -79,16 +79,16 @@ def test_one_study_gives_a_short_answer_without_intervals(pool, out):
         (f"fast/study_2/ogbg_jax/trial_1/{LOG}", 12),
     ],
 )
-def test_a_folder_inside_a_pool_gets_its_times(rivals, out, inside, seconds):
-    done = score(rivals / inside, out)
+def test_a_folder_inside_a_pool_gets_its_times(competitors, out, inside, seconds):
+    done = score(competitors / inside, out)
     assert done.seconds == {("fast", "ogbg"): seconds}
     assert f"{seconds}.0 s, 200 steps" in done.stdout
-    assert "needs a rival" in done.stdout
+    assert "needs a competitor" in done.stdout
     assert not (out / "scores.csv").exists()
 
 
-def test_a_trial_copied_elsewhere_is_known_by_its_flags(rivals, out, tmp_path):
-    copy = shutil.copytree(rivals / "fast/study_0/ogbg_jax/trial_1", tmp_path / "best run")
+def test_a_trial_copied_elsewhere_is_known_by_its_flags(competitors, out, tmp_path):
+    copy = shutil.copytree(competitors / "fast/study_0/ogbg_jax/trial_1", tmp_path / "best run")
     assert "which workload" in score(copy, out, status=2).stderr
     (copy / "flags_0.json").write_text('{"workload": "ogbg"}')
     assert score(copy, out).seconds == {("best run", "ogbg"): 10}
@@ -105,28 +105,28 @@ def test_experiments_without_a_study_level(pool, out):
     assert score(pool / "adamw_jax", out, *flags).seconds == {("adamw_jax", "ogbg"): 10}
 
 
-def test_what_runs_and_scoring_leave_around_is_ignored_silently(rivals):
-    workload = rivals / "fast/study_0/ogbg_jax"
+def test_what_runs_and_scoring_leave_around_is_ignored_silently(competitors):
+    workload = competitors / "fast/study_0/ogbg_jax"
     for folder in (workload / "trial_1/checkpoint_50", workload.with_name("ogbg_pytorch")):
         folder.mkdir()
-    for file in (workload / ".trial_1.lock", workload / "run.log", rivals / ".DS_Store"):
+    for file in (workload / ".trial_1.lock", workload / "run.log", competitors / ".DS_Store"):
         file.touch()
-    shutil.copytree(workload / "trial_1", rivals / "slow/study_0/trial_1")
+    shutil.copytree(workload / "trial_1", competitors / "slow/study_0/trial_1")
     for output in ("scores", "scores", "other"):
-        done = score(rivals, rivals / output, OGBG, "--strict")
+        done = score(competitors, competitors / output, OGBG, "--strict")
         assert done.stderr == ""
         assert list(done.seconds.values()) == [11, 22]
 
 
-def test_what_does_not_belong_is_ignored_and_named(rivals, out):
-    better = rivals / "fast/study_0/ogbg_jax/trial_1"
-    shutil.copytree(better, rivals / "slow/study_1/ogbg_jax/trial_1_old")
-    shutil.copytree(better.parent.parent, rivals / "slow/study_0_old")
-    shutil.copytree(better.parent, rivals / "slow/study_0/chess_jax")
-    (rivals / "slow/study_0/chess_jax/trial_1/meta_data_0.json").unlink()
-    (rivals / "notes.txt").touch()
-    (rivals / "slow/notes.txt").touch()
-    done = score(rivals, out, OGBG, "--strict")
+def test_what_does_not_belong_is_ignored_and_named(competitors, out):
+    better = competitors / "fast/study_0/ogbg_jax/trial_1"
+    shutil.copytree(better, competitors / "slow/study_1/ogbg_jax/trial_1_old")
+    shutil.copytree(better.parent.parent, competitors / "slow/study_0_old")
+    shutil.copytree(better.parent, competitors / "slow/study_0/chess_jax")
+    (competitors / "slow/study_0/chess_jax/trial_1/meta_data_0.json").unlink()
+    (competitors / "notes.txt").touch()
+    (competitors / "slow/notes.txt").touch()
+    done = score(competitors, out, OGBG, "--strict")
     assert done.seconds["slow", "ogbg"] == 22
     assert sorted(item.split()[0] for item in done.json["findings"]["ignored"]) == [
         "chess",
@@ -140,36 +140,36 @@ def test_what_does_not_belong_is_ignored_and_named(rivals, out):
 @pytest.mark.parametrize(
     "place, said", [({"study": 3}, "4 of 3 studies"), ({"trial": 2}, "2 of 1 trials")]
 )
-def test_a_surplus_warns_and_fails_strict(rivals, out, place, said):
+def test_a_surplus_warns_and_fails_strict(competitors, out, place, said):
     rows = rows_hitting("ogbg", 5)
-    write_trial(rivals, "slow", "ogbg", rows, meta_data_0=our_metadata("ogbg"), **place)
-    assert said in score(rivals, out, OGBG).stderr
-    assert said in score(rivals, out, OGBG, "--strict", status=2).stderr
+    write_trial(competitors, "slow", "ogbg", rows, meta_data_0=our_metadata("ogbg"), **place)
+    assert said in score(competitors, out, OGBG).stderr
+    assert said in score(competitors, out, OGBG, "--strict", status=2).stderr
 
 
-def test_timestamped_folders_are_pooled_once(rivals, out):
-    stamped = rivals / "slow-2026-01-02-03-04-05"
+def test_timestamped_folders_are_pooled_once(competitors, out):
+    stamped = competitors / "slow-2026-01-02-03-04-05"
     stamped.mkdir()
-    (rivals / "slow/study_2").rename(stamped / "study_2")
-    (rivals / "slow/study_1").rename(rivals / "slow/study_1-2026-01-02-03-04-06")
-    done = score(rivals, out, OGBG, "--strict")
+    (competitors / "slow/study_2").rename(stamped / "study_2")
+    (competitors / "slow/study_1").rename(competitors / "slow/study_1-2026-01-02-03-04-06")
+    done = score(competitors, out, OGBG, "--strict")
     assert done.seconds == {("fast", "ogbg"): 11, ("slow", "ogbg"): 22}
     assert stamped.name in done.stderr
 
 
-def test_one_workload_under_both_frameworks_is_an_error(rivals, out):
-    write_trial(rivals, "slow", "ogbg", rows_hitting("ogbg", 5), study=1, framework="pytorch")
-    assert "both frameworks" in score(rivals, out, status=2).stderr
+def test_one_workload_under_both_frameworks_is_an_error(competitors, out):
+    write_trial(competitors, "slow", "ogbg", rows_hitting("ogbg", 5), study=1, framework="pytorch")
+    assert "both frameworks" in score(competitors, out, status=2).stderr
 
 
-def test_a_run_in_progress(rivals, out):
+def test_a_run_in_progress(competitors, out):
     files = {"meta_data_0": our_metadata("ogbg"), "summary": {"status": "running"}}
-    going = write_trial(rivals, "going", "ogbg", rows_hitting("ogbg", None), **files)
+    going = write_trial(competitors, "going", "ogbg", rows_hitting("ogbg", None), **files)
     with (going / LOG).open("a") as log:
         log.write("60,300,0,6")
     (going / "flags_0.json").write_text('{"work')
-    write_trial(rivals, "starting", "ogbg", [], **files)
-    done = score(rivals, out, OGBG)
+    write_trial(competitors, "starting", "ogbg", [], **files)
+    done = score(competitors, out, OGBG)
     assert done.seconds["going", "ogbg"] == math.inf
     assert (done.scores["going"], done.scores["starting"]) == (0, 0)
     for said in ("trial_1 (running)", "cut off", "flags_0.json is not", "no evaluation yet"):
@@ -186,23 +186,23 @@ def test_a_log_without_the_scored_column_borrows_nothing(pool, out):
     assert "a/study_0/ogbg has 1 of 5 trials: no trial_2, trial_3" in done.stderr
 
 
-def test_exclusion_wins_and_what_is_left_out_is_not_read(rivals, out):
-    broken = write_trial(rivals, "broken", "ogbg", [(1, 1, "12%")])
-    assert str(broken / LOG) in score(rivals, out, status=2).stderr
+def test_exclusion_wins_and_what_is_left_out_is_not_read(competitors, out):
+    broken = write_trial(competitors, "broken", "ogbg", [(1, 1, "12%")])
+    assert str(broken / LOG) in score(competitors, out, status=2).stderr
     flags = ("--include_submissions=fast,slow,broken", "--exclude_submissions=broken")
-    assert list(score(rivals, out, *flags).scores) == ["fast", "slow"]
+    assert list(score(competitors, out, *flags).scores) == ["fast", "slow"]
 
 
-def test_the_speedup_over_a_baseline(rivals, out):
-    done = score(rivals, out, OGBG, "--base=slow", "--comparison=fast", "--save_results")
+def test_the_speedup_over_a_baseline(competitors, out):
+    done = score(competitors, out, OGBG, "--base=slow", "--comparison=fast", "--save_results")
     assert "0.5000 of the seconds of slow (geometric mean): 50.0% faster" in done.stdout
     assert "2.00x" in done.stdout
     assert (out / "speedups.csv").read_text().splitlines()[1:] == ["fast,slow,ogbg,11.0,22.0,0.5"]
 
 
-def test_saved_results_score_the_same_without_the_logs(rivals, out):
-    first = score(rivals, out, OGBG, "--save_results_to_filename=parsed.pkl")
-    shutil.rmtree(rivals)
+def test_saved_results_score_the_same_without_the_logs(competitors, out):
+    first = score(competitors, out, OGBG, "--save_results_to_filename=parsed.pkl")
+    shutil.rmtree(competitors)
     assert score(None, out, OGBG, "--load_results_from_filename=parsed.pkl").json == first.json
 
 
@@ -255,12 +255,12 @@ def test_damaged_saved_results(tmp_path, out, old, new, cause):
         ("--base=quick", "Unknown submission 'quick'"),
         ("--comparison=fast", "Give --base one of: fast, slow"),
         ("--bootstrap_draws=5", "too few"),
-        ("--workload_targets=no/such/file", "is not a file"),
+        ("--workload_targets=no/such/file", "No such file"),
         (f"--output_dir={__file__}", "Cannot write"),
     ],
 )
-def test_a_mistaken_flag(rivals, out, flag, said):
-    assert said in score(rivals, out, flag, status=2).stderr
+def test_a_mistaken_flag(competitors, out, flag, said):
+    assert said in score(competitors, out, flag, status=2).stderr
 
 
 def test_no_logs(tmp_path, out):

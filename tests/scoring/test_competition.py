@@ -115,7 +115,7 @@ def test_a_whole_official_trial_is_placed_by_its_metadata(out):
     done = score(trial, out)
     assert "v0.5 (inferred from the recorded budgets), external tuning (recorded" in done.stdout
     assert done.seconds["baseline", "librispeech_deepspeech"] == pytest.approx(36024.03, abs=0.005)
-    assert "needs a rival" in done.stdout
+    assert "needs a competitor" in done.stdout
     assert done.stderr == ""
 
 

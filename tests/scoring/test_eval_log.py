@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.scoring import eval_log
-from algorithmic_efficiency.scoring.targets import Target
+from algorithmic_efficiency.results import eval_log, layout, side_files
+from algorithmic_efficiency.results.csv_log import CsvLog
+from algorithmic_efficiency.scoring import times, trials
 
 HEADER = "accumulated_eval_time,global_step,preemption_count,score,validation/wer\n"
 CLEAN = (
@@ -21,12 +22,18 @@ NUMBERS = [(14.655, 1, 3.046284), (1454.73, 1870, 0.896608), (2894.5, 3740, 0.11
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("log") / eval_log.FILE_NAME
+@pytest.fixture(scope="module", params=["read", "read_columns"])
+def read(tmp_path_factory, request):
+    """Both readers, which must tolerate and refuse the same files."""
+    path = tmp_path_factory.mktemp("log") / layout.EVALUATION_LOG
 
     def read(content):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        if request.param == "read_columns":
+            columns, remarks = eval_log.read_columns(path)
+            steps = "counted_steps" if "counted_steps" in columns else "global_step"
+            wanted = [columns.get(name, []) for name in ("score", steps, "validation/wer")]
+            return list(zip(*wanted, strict=True)), " ".join(remarks)
         log, remarks = eval_log.read(path, "wer")
         return list(zip(log.seconds, log.steps, log.values, strict=True)), " ".join(remarks)
 
@@ -93,7 +100,7 @@ def test_damage_is_survived_and_named(read, content, rows, remark):
 )
 def test_a_cell_without_a_number_keeps_its_row(read, cell, remarked):
     numbers, remarks = read(CLEAN.replace("0.896608", cell))
-    assert math.isnan(numbers[1][2])
+    assert not math.isfinite(numbers[1][2])
     assert numbers[2] == NUMBERS[2]
     assert bool(remarks) == remarked
 
@@ -138,15 +145,36 @@ def test_what_could_be_misread_is_refused(read, content, cause):
         (CLEAN.replace("validation/wer", "test/wer"), "no column validation/wer"),
     ],
 )
-def test_nothing_to_score(read, content, cause):
+def test_nothing_to_score(tmp_path, content, cause):
+    (tmp_path / "log").write_text(content)
     with pytest.raises(eval_log.UnusableLogError, match=cause):
-        read(content)
+        eval_log.read(tmp_path / "log", "wer")
+    assert "validation/wer" not in eval_log.read_columns(tmp_path / "log")[0]
+
+
+def test_an_infinite_value_is_kept_in_the_columns_and_never_scored(tmp_path):
+    for text in (CLEAN, GERMAN.replace("0,896608", "0.896608")):
+        (tmp_path / "log").write_text(text.replace("0.896608", "-inf"))
+        assert math.isnan(eval_log.read(tmp_path / "log", "wer")[0].values[1])
+        assert eval_log.read_columns(tmp_path / "log")[0]["validation/wer"][1] == -math.inf
+
+
+@pytest.mark.parametrize("name", ["decimal commas", "BOM and CRLF", "UTF-16", "re-cased", "title"])
+def test_a_log_that_a_spreadsheet_saved_is_continued_in_the_harness_form(tmp_path, name):
+    path, content = tmp_path / "log", SAME[name]
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    *_, last = csv.DictReader(CLEAN.splitlines())
+    log = CsvLog(path)
+    log.rewind(2, tmp_path / "replaced")
+    log.append(last)
+    log.close()
+    assert path.read_text() == CLEAN
 
 
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     with (tmp_path / "big").open("wb") as file:
         file.truncate(65 * 2**20)
-    with pytest.raises(InputError, match="limit of 64 MB"):
+    with pytest.raises(InputError, match="limit of 64 MiB"):
         eval_log.read(tmp_path / "big", "wer")
 
 
@@ -168,7 +196,13 @@ def test_the_shortcut_and_the_careful_reader_agree(read, pairs):
 def test_a_hit_is_what_the_rules_call_one(tmp_path, workload):
     goal = rules.VERSIONS["2026"].goals[workload]
     exact = goal.validation_target
-    for value in (math.nextafter(exact, 0), exact, math.nextafter(exact, 99), math.nan):
+    worse, better = (math.nextafter(exact, sign * goal.sign * math.inf) for sign in (-1, 1))
+    for value, row in ((worse, None), (exact, 0), (better, 0), (math.nan, None)):
         (tmp_path / "log").write_text(f"score,validation/{goal.metric}\n1,{value!r}\n")
-        log, _ = eval_log.read(tmp_path / "log", goal.metric)
-        assert (Target.of(goal).first_hit(log) == 0) == goal.hits(value)
+        trial = trials.Trial(
+            **dict.fromkeys(("submission", "study", "workload", "framework", "name"), ""),
+            log=eval_log.read(tmp_path / "log", goal.metric)[0],
+            record=side_files.Record(),
+            hyperparameters={},
+        )
+        assert times.outcome(trial, goal, goal.budget).reached_row == row

@@ -147,7 +147,7 @@ def test_a_report_where_nothing_was_reached(pool, out, submissions):
     for name in submissions:
         write_trial(pool, name, "ogbg", [(0, 0, "nan")], meta_data_0=our_metadata("ogbg"))
     done = score(pool, out, report=True)
-    said = "No winner" if submissions == "ab" else "needs a rival"
+    said = "No winner" if submissions == "ab" else "needs a competitor"
     assert said in done.stdout
     assert said in (out / "report.html").read_text()
     assert "Warning" not in done.stderr

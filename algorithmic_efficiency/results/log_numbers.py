@@ -27,7 +27,7 @@ def _clean(cell: str) -> str:
 
 
 def decimal_mark(cells: Iterable[str], default: str | None) -> str:
-    """The mark that all `cells` agree on. `default` settles a file where 1,234 could be either."""
+    """Returns the mark that all `cells` agree on, or `default` where 1,234 could be either."""
     proof: dict[str, str] = {}
     doubtful = None
     for cell in map(_clean, cells):
@@ -45,17 +45,19 @@ def decimal_mark(cells: Iterable[str], default: str | None) -> str:
 
 
 def number(cell: str, mark: str) -> tuple[float, bool]:
-    """The value, NaN if there is none, and whether the cell was an ordinary one."""
+    """Returns the value, or NaN if there is none, and whether the cell was an ordinary one."""
     text = _clean(cell)
     if _NUMBERS[mark].fullmatch(text):
         return float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")), True
-    if text.lower().lstrip("+-") in ("", "nan", "inf", "infinity"):
+    if text.lower().lstrip("+-") in ("inf", "infinity"):
+        return float("-inf" if text.startswith("-") else "inf"), True
+    if text.lower().lstrip("+-") in ("", "nan"):
         return float("nan"), True
     if wrapped := _WRAPPED.fullmatch(text):
         scalar = _SCALAR.fullmatch(wrapped[1] or wrapped[2] or "")
         is_number = scalar and _NUMBERS["."].fullmatch(scalar[1])
         return float(scalar[1] if scalar and is_number else "nan"), False
-    # Dates, percentages and units: a number was there, and calling it NaN could hide a hit.
+    # Dates, percentages and units: a number was there, and calling it NaN could hide a result.
     if re.search(r"\d", text) and not text.startswith("#"):
         raise MisreadableError(f"{cell[:40]!r} is not a plain number")
     return float("nan"), False
