@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import threading
 import warnings
 from typing import Any, NamedTuple
 
@@ -50,6 +51,9 @@ _STYLE = {
     "pdf.fonttype": 42,
 }
 
+# matplotlib's settings are global. Two drawings at once would each restore the other's.
+_STYLE_LOCK = threading.Lock()
+
 
 class Picture(NamedTuple):
     # The file's path in the output folder, without a suffix.
@@ -75,7 +79,7 @@ def line_style(position: int) -> tuple[str, str]:
 
 
 def draw(board: Leaderboard) -> Figures:
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    with _STYLE_LOCK, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         curves: dict[str, Picture] = {}

@@ -8,9 +8,9 @@ import io
 import itertools
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -62,6 +62,20 @@ class EvalLog:
     # What a budget in steps is charged.
     steps: np.ndarray
     global_steps: np.ndarray
+
+    @classmethod
+    def of_columns(cls, columns: Mapping[str, np.ndarray], metric: str) -> Self | None:
+        """Returns the log in what `read_columns` gave, or None if it lacks the metric or a time."""
+        arrays = list(columns.values())
+        try:
+            positions = _columns(list(map(_key, columns)), metric)
+        except (UnusableLogError, MisreadableError):
+            return None
+        fields = dict.fromkeys(("seconds", *_STEP_FIELDS), np.full(len(arrays[0]), np.nan))
+        for field in positions.keys() - {"resumes"}:
+            column = arrays[positions[field]]
+            fields[field] = np.where(np.isinf(column), np.nan, column)
+        return None if np.isnan(fields["seconds"]).all() else cls(metric, **fields)
 
 
 class UnusableLogError(Exception):

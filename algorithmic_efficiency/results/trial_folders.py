@@ -51,21 +51,18 @@ def as_named(path: Path) -> Path:
     return folder.parent if folder.name == layout.EVALUATION_LOG else folder
 
 
-def find_all(root: Path) -> Iterator[Path]:
-    """Yields every trial folder at any depth under `root`, or `root` itself if it is one."""
-    children, names = listing(root)
+def find_all(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yields every folder at any depth that is named as a trial or holds an evaluation log.
+
+    Args:
+        folder: Where to start. It may be such a folder itself.
+        ancestors: The resolved folders above it, so that a link to one is not followed for ever.
+    """
+    children, names = listing(folder)
     has_trials = any(layout.TRIAL_FOLDER.fullmatch(child.name) for child in children)
-    if not has_trials and (
-        layout.EVALUATION_LOG in names or layout.TRIAL_FOLDER.fullmatch(root.name)
-    ):
-        yield root
-    else:
-        yield from _trials_under(root, (root.resolve(),))
-
-
-def _trials_under(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
-    for child in listing(folder)[0]:
-        if layout.TRIAL_FOLDER.fullmatch(child.name):
-            yield child
-        elif (target := child.resolve()) not in ancestors:
-            yield from _trials_under(child, (*ancestors, target))
+    is_trial = layout.EVALUATION_LOG in names or layout.TRIAL_FOLDER.fullmatch(folder.name)
+    if is_trial and not has_trials:
+        yield folder
+    elif (resolved := folder.resolve()) not in ancestors:
+        for child in children:
+            yield from find_all(child, (*ancestors, resolved))

@@ -6,7 +6,7 @@ import math
 
 import pytest
 
-from algorithmic_efficiency import rules
+from algorithmic_efficiency import api, rules
 from tests.scoring.pools import read_csv, score
 from tests.support import external
 
@@ -133,3 +133,18 @@ def test_the_rules_hold_the_official_constants(ours, theirs):
         assert goal.higher_is_better == (entry["better"] == "higher")
         for key in entry.keys() - {"better", "base"}:
             assert getattr(goal, key) == entry[key], (name, key)
+
+
+def test_load_results_gives_every_trial_the_scorers_time(competition, scored):
+    trials = api.load_results(competition).trials.dropna(subset="status")
+    loaded = {
+        (t.submission, f"study_{t.study}", f"{t.workload}_{t.framework}", f"trial_{t.trial}"): (
+            t.time_to_target_s if t.status == "reached" else math.inf
+        )
+        for t in trials.itertuples()
+    }
+    assert loaded == {
+        (name, row["study"], row["workload"], row["trial"]): float(row["time to target on val (s)"])
+        for name in scored.scores
+        for row in read_csv(scored.out / f"{name}_summary.csv")
+    }
