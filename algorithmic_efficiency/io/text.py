@@ -63,7 +63,8 @@ def decode_with_encoding(
     # Tables of numbers look like noise to the library, so its noise threshold is off. Its ranking
     # goes by that noise too, and can put a code page above valid UTF-8.
     matches = charset_normalizer.from_bytes(
-        content,
+        # Removed here, because a code page would read the mark as three letters.
+        content.removeprefix(codecs.BOM_UTF8),
         cp_isolation=list(encodings),
         threshold=float("inf"),
         preemptive_behaviour=False,

@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 
+from algorithmic_efficiency import api
 from algorithmic_efficiency.data import locate, progress
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.errors import InputError
@@ -97,6 +98,18 @@ open_data("mnist_mini", pathlib.Path("absent")).verify()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         outputs = list(pool.map(lambda _: python("-c", script).output, range(4)))
     assert sum("Making mnist_mini" in output for output in outputs) == 1
+
+
+def test_the_api_returns_the_prepared_folder_and_can_be_quiet(tmp_path, capsys):
+    flags = {"workload": "ogbg", "source": official(tmp_path / "raw"), "data_dir": tmp_path}
+    assert api.prepare_data(**flags, quiet=True) == tmp_path / "algoeff" / "ogbg"
+    assert capsys.readouterr() == ("", "")
+    api.prepare_data(**flags)
+    assert sources.open_data("ogbg", tmp_path).content_hash in capsys.readouterr().out
+    with pytest.raises(InputError, match="Did you mean 'data_dir'"):
+        api.prepare_data(**flags, datadir="elsewhere")
+    with pytest.raises(InputError, match="--label_columns is empty"):
+        api.prepare_data(**flags, label_columns=[])
 
 
 def test_a_prepared_mini_is_preferred_to_the_cache(own_cache, tmp_path):
@@ -224,11 +237,11 @@ import termios, time
 from algorithmic_efficiency.data.progress import ProgressBar
 from algorithmic_efficiency.io.terminal import reporting
 termios.tcsetwinsize(2, (24, 80))
-with reporting(quiet=True), ProgressBar("Hidden", 4, "rows") as counter:
-    time.sleep(0.4)
-    counter.advance(2)
+with reporting(quiet=True):
+    hidden = ProgressBar("Hidden", 4, "rows")
 with reporting(), ProgressBar("Reading", 4, "rows") as counter:
     time.sleep(0.4)
+    hidden.advance(2)
     counter.advance(2)
 """
     ours, theirs = pty.openpty()

@@ -56,6 +56,7 @@ EXPECTED = [(n, [n % 2, [0, 1, -1][n % 3]]) for n in SIZES]
 SAME = {
     "clean": text(),
     "gzip": gzip.compress(text().encode(), mtime=0),
+    "a UTF-8 mark before Windows-1252": b"\xef\xbb\xbf" + with_column("né", str).encode("cp1252"),
     "tabs": text(delimiter="\t"),
     "bars": text(delimiter="|"),
     "semicolons and decimal commas": spelt("1,0", "0,0", delimiter=";"),

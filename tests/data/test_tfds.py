@@ -1,5 +1,6 @@
 """Folders of TensorFlow Datasets, checked against what the library and TensorFlow make of them."""
 
+import re
 import shutil
 
 import numpy as np
@@ -59,15 +60,14 @@ def test_ogb_files_and_their_tfds_copy_give_identical_arrays(written, tmp_path):
     assert from_tfds.content_hash == from_ogb.content_hash
 
 
-@pytest.mark.parametrize(
-    "source",
-    ["tfrecord", "tfrecord/MNIST", "array_record/MNIST/mnist", "array_record/MNIST/mnist/3.0.1"],
-)
-def test_idx_files_and_their_tfds_copy_give_identical_arrays(written, tmp_path, source):
+@pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])
+def test_idx_files_and_their_tfds_copy_give_identical_arrays(written, tmp_path, file_format):
     idx = sources.write_idx_folder(tmp_path / "idx", sources.random_digits())
-    from_idx = sources.prepare("mnist", idx, tmp_path / "a")
-    from_tfds = sources.prepare("mnist", written / source, tmp_path / "b")
-    assert from_tfds.content_hash == from_idx.content_hash
+    expected = sources.prepare("mnist", idx, tmp_path / "a").content_hash
+    version = written / file_format / "MNIST/mnist/3.0.1"
+    # The first is converted. The others must be the same source, or they would be refused.
+    for source in (*reversed(version.parents[:3]), version):
+        assert sources.prepare("mnist", source, tmp_path / "b").content_hash == expected
 
 
 def test_a_run_converts_without_tfds_in_its_process_tensorflow_or_a_host(written, tmp_path):
@@ -104,24 +104,48 @@ def info(change):
     return lambda folder: sources.edit_json(folder / "dataset_info.json", change)
 
 
+def damaged_copy(written, folder, file_format, damage):
+    damage(shutil.copytree(written / file_format / "MNIST/mnist/3.0.1", folder))
+    return folder
+
+
 @pytest.mark.parametrize(
     ("file_format", "damage", "message"),
     [
-        ("tfrecord", cut, "mnist-test.* is cut short"),
-        ("tfrecord", flip, "mnist-test.* wrong checksum"),
-        ("array_record", cut, "mnist-test"),
         ("array_record", flip, "mnist-test.* corrupt"),
-        ("tfrecord", lambda folder: shard(folder).unlink(), "mnist-test.* is missing"),
-        ("tfrecord", lambda folder: shard(folder).write_bytes(b""), "0 records, not the 15"),
-        ("tfrecord", info(lambda info: info["splits"].pop()), "no test records"),
-        ("tfrecord", info(lambda info: info.update(splits=3)), "cannot read its metadata"),
         ("tfrecord", info(lambda info: info.update(name="kmnist")), "holds no data for mnist"),
         ("tfrecord", lambda f: (f / "features.json").write_text("[" * 10**5), "nested deeper"),
     ],
 )
 def test_damage_is_named_and_leaves_nothing(written, tmp_path, file_format, damage, message):
-    folder = shutil.copytree(written / file_format / "MNIST/mnist/3.0.1", tmp_path / "3.0.1")
-    damage(folder)
+    folder = damaged_copy(written, tmp_path / "3.0.1", file_format, damage)
     with pytest.raises(InputError, match=message):
         sources.prepare("mnist", folder, tmp_path)
     assert sources.leftovers(tmp_path) == []
+
+
+def test_the_worker_names_each_kind_of_damage(written, tmp_path):
+    """In one process, since importing the library takes most of a worker's time."""
+    cases = [
+        ("tfrecord", cut, "mnist-test.* is cut short"),
+        ("tfrecord", flip, "mnist-test.* wrong checksum"),
+        ("array_record", cut, "mnist-test"),
+        ("tfrecord", lambda folder: shard(folder).unlink(), "mnist-test.* is missing"),
+        ("tfrecord", lambda folder: shard(folder).write_bytes(b""), "0 records, not the 15"),
+        ("tfrecord", info(lambda info: info["splits"].pop()), "no test records"),
+        ("tfrecord", info(lambda info: info.update(splits=3)), "cannot read its metadata"),
+    ]
+    folders = [damaged_copy(written, tmp_path / str(n), *case[:2]) for n, case in enumerate(cases)]
+    script = """
+import pathlib, sys
+from algorithmic_efficiency.data.prepare import tfds_worker
+for folder in sys.argv[1:]:
+    try:
+        list(tfds_worker.messages(pathlib.Path(folder), ["train", "test"], ["image", "label"]))
+    except tfds_worker.DamagedError as error:
+        print(repr(error))
+"""
+    errors = python("-c", script, *folders, env=guarded(tmp_path)).stdout.splitlines()
+    for (*_, message), error in zip(cases, errors, strict=True):
+        assert re.search(message, error)
+    assert not (tmp_path / "contacted").exists()

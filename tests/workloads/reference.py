@@ -21,6 +21,7 @@ LAYOUTS = {
     "conv_transpose": lambda leaf: leaf[::-1, ::-1].transpose(2, 3, 0, 1).copy(),
     "heads_in": lambda leaf: leaf.reshape(len(leaf), -1).T,
     "heads_out": lambda leaf: leaf.reshape(-1, leaf.shape[-1]).T,
+    **{f"rows_quarter_{n}": lambda leaf, n=n: np.split(leaf, 4)[n] for n in range(4)},
 }
 
 
@@ -37,7 +38,7 @@ class Case:
         """A stand-in for the prepared data, and the reference batch's `inputs`."""
         raise NotImplementedError
 
-    def __init__(self, name, framework):
+    def __init__(self, name, framework, **sizes):
         self.name = name
         self.facts = json.loads((GOLDEN / "workloads" / f"{name}.json").read_text())
         self.arrays = {
@@ -54,7 +55,7 @@ class Case:
             "weights": self.arrays["input/weights"] > 0,
         }
         self.is_jax = framework == "jax"
-        self.workload = make_workload(name, framework, prepared)
+        self.workload = make_workload(name, framework, prepared, **sizes)
         self.batch = self.workload.place(self.shard)
         self.params, self.state = self.workload.init_model_fn(key(self.workload))
         self.initial = {path: leaf.copy() for path, leaf in self.by_path(self.params).items()}

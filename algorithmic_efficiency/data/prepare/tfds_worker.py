@@ -131,7 +131,8 @@ def _layout(
     return file_format, shards, texts
 
 
-def _messages(folder: Path, splits: Sequence[str], names: Sequence[str]) -> Iterator[object]:
+def messages(folder: Path, splits: Sequence[str], names: Sequence[str]) -> Iterator[object]:
+    """Yields what the worker sends, and raises DamagedError if the folder is damaged."""
     from google.protobuf.message import DecodeError
     from tensorflow_datasets.proto import tf_example_pb2
 
@@ -155,7 +156,7 @@ def main(folder: str, splits: str, features: str) -> None:
         # Whatever a library prints must stay out of the pipe.
         os.dup2(2, 1)
         try:
-            for message in _messages(Path(folder), splits.split(","), features.split(",")):
+            for message in messages(Path(folder), splits.split(","), features.split(",")):
                 pickle.dump(("data", message), pipe)
                 pipe.flush()
         except (DamagedError, OSError) as error:

@@ -1,28 +1,17 @@
-import dataclasses
 import itertools
-from unittest import mock
 
 import numpy as np
 
-from algorithmic_efficiency.loading import registry
 from tests.harness import key
 from tests.workloads import reference
-
-_QUARTERS = {f"rows_quarter_{n}": lambda leaf, n=n: np.split(leaf, 4)[n] for n in range(4)}
 
 
 class Case(reference.Case):
     slow = tuple(f"criteo1tb_{name}-jax" for name in ("test", "embed_init", "layernorm"))
 
     def __init__(self, name, framework):
-        spec = registry.workload(name)
-        if name != "criteo1tb_test":
-            spec = dataclasses.replace(spec, model=dataclasses.replace(spec.model, vocab_size=4096))
-        with (
-            mock.patch.dict(registry.workloads(), {name: spec}),
-            mock.patch.dict(reference.LAYOUTS, _QUARTERS),
-        ):
-            super().__init__(name, framework)
+        sizes = {} if name == "criteo1tb_test" else {"vocab_size": 4096}
+        super().__init__(name, framework, **sizes)
         # The official PyTorch types of the table and the norms are faults. JAX's are right.
         types = {leaf["path"]: leaf["type"] for leaf in self.parameter_leaves}
         for entry in self.facts["torch_params"]:

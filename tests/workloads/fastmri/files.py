@@ -26,10 +26,10 @@ def write_volume(path, width=368, slices=1, maximum=1e-4, **replaced):
         file.attrs.update({"acquisition": "CORPD_FBK", **({"max": maximum} if maximum else {})})
 
 
-def write_sets(folder, prefix="knee_"):
+def write_sets(folder, prefix="knee_", **replaced):
     """Train has 3 slices. Of the three val volumes, the third is the test split."""
-    write_volume(folder / f"{prefix}singlecoil_train/file1000001.h5", slices=3)
+    write_volume(folder / f"{prefix}singlecoil_train/file1000001.h5", slices=3, **replaced)
     for number, width, maximum in ((7, 372, 2.0), (0, 368, 1.0), (17, 321, None)):
         path = folder / f"{prefix}singlecoil_val/file{1000000 + number}.h5"
-        write_volume(path, width, maximum=maximum)
+        write_volume(path, width, maximum=maximum, **replaced)
     return folder

@@ -104,8 +104,12 @@ def pack(folder, name, suffix, extra=()):
     return path
 
 
-def test_archives_give_the_same_data_and_a_finished_one_is_not_unpacked_again(official, tmp_path):
-    unpacked = files.write_sets(tmp_path / "raw" / "unpacked", prefix="")
+def test_archives_give_the_same_data_and_a_finished_one_is_not_unpacked_again(tmp_path):
+    # Noise would take seconds to compress.
+    ramp = np.tile(np.arange(320, dtype=np.float32), (1, 320, 1))
+    arrays = {"kspace": ramp.astype(np.complex64), "reconstruction_esc": ramp}
+    official = sources.open_data("fastmri", files.write_sets(tmp_path / "official", **arrays))
+    unpacked = files.write_sets(tmp_path / "raw" / "unpacked", prefix="", **arrays)
     link = tarfile.TarInfo("singlecoil_val/link.h5")
     link.type, link.linkname = tarfile.SYMTYPE, "file1000000.h5"
     pack(unpacked, "train", ".xz")

@@ -25,7 +25,7 @@ def test_a_volume_without_a_maximum_has_the_range_1_and_nan_stays_nan():
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_dropout_removes_whole_channels(framework):
     """With every other channel cut off from the output, a dropped one leaves a blank image."""
-    workload = make_workload("fastmri_mini", framework)
+    workload = make_workload("fastmri_mini", framework, levels=1, channels=2)
     params, _ = workload.init_model_fn(key(workload))
     batch = workload.place(workload.pipeline.assemble("train", np.arange(32), 32))
 

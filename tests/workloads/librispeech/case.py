@@ -49,6 +49,8 @@ class Case(reference.Case):
         self.lengths = (1 - given["input/input_paddings"]).sum(axis=1).astype(int)
         prepared = stand_in(given["input/inputs"], self.lengths, config.pop("vocab_size"))
         options = {_OPTIONS[option]: value for option, value in config.items()}
+        # The references' training pass has neither SpecAugment nor dropout.
+        options |= {"time_masks": 0, "frequency_masks": 0}
         self.workload = make_workload(
             name, framework, prepared, backend, audio_samples=12_160, labels=8, **options
         )
@@ -57,8 +59,7 @@ class Case(reference.Case):
             "targets": (given["input/targets"].astype(np.float32), given["input/target_paddings"]),
         }
         self.real = given["logit_paddings"] == 0
-        # The references' training pass has no SpecAugment.
-        self.workload._dropout_rate = lambda mode, given: Noise()
+        self.workload.default_dropout_rate = 0.0
         self.load_reference_weights()
 
     @functools.cached_property
@@ -109,7 +110,9 @@ class Case(reference.Case):
 
     def forward(self, mode, update_batch_norm):
         def call(params, batch, state):
-            return self.workload.model_fn(params, batch, state, mode, None, update_batch_norm)
+            return self.workload.model_fn(
+                params, batch, state, mode, key(self.workload), update_batch_norm
+            )
 
         return self.compiled(call)(self.params, self.batch, self.state)
 
@@ -133,7 +136,8 @@ class Case(reference.Case):
         """Of a training pass's summed loss, under PyTorch's names."""
 
         def loss(params):
-            outputs, _ = self.workload.model_fn(params, batch, self.state, TRAIN, None, False)
+            rng = key(self.workload)
+            outputs, _ = self.workload.model_fn(params, batch, self.state, TRAIN, rng, False)
             return self.workload.loss_fn(batch["targets"], outputs)["summed"]
 
         if self.is_jax:

@@ -10,6 +10,7 @@ import numpy as np
 
 from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.distributed import topology
+from tests.harness import key
 from tests.workloads.librispeech.case import assert_gradients_close
 from tests.workloads.reference import TRAIN
 
@@ -50,7 +51,7 @@ def on_devices(kind, name):
 
     @functools.partial(jax.grad, has_aux=True)
     def step(params, batch):
-        outputs, state = workload.model_fn(params, batch, case.state, TRAIN, None, True)
+        outputs, state = workload.model_fn(params, batch, case.state, TRAIN, key(workload), True)
         return workload.loss_fn(batch["targets"], outputs)["summed"], state
 
     def check(gradients, state):
@@ -69,6 +70,6 @@ def on_devices(kind, name):
 
 
 if __name__ == "__main__":
-    name, framework = sys.argv[1:]
+    name, flag = sys.argv[1:]
     kind = importlib.import_module(f"tests.workloads.{name}.case").Case
-    (on_devices if framework == "jax" else on_ranks)(kind, name)
+    (on_devices if flag == "--framework=jax" else on_ranks)(kind, name)

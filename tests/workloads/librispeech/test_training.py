@@ -1,6 +1,7 @@
 """The speech models on several devices, under the bundled algorithms, and at full size."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,18 +13,18 @@ from tests.support import python
 from tests.workloads.librispeech import case
 
 BASES = ["librispeech_conformer", "librispeech_deepspeech"]
-DEVICES = ("-m", "tests.workloads.librispeech.devices")
+DEVICES = Path(__file__).with_name("devices.py")
 
 
 @pytest.mark.parametrize("name", [pytest.param(BASES[0], marks=pytest.mark.slow), BASES[1]])
 def test_batch_norm_is_over_all_ranks(name):
-    with Ranks([[*DEVICES, name, "pytorch"]] * 2) as ranks:
+    with Ranks([[DEVICES, name, "--framework=pytorch"]] * 2) as ranks:
         assert ranks.wait() == [0, 0], "\n".join(ranks.outputs)
 
 
 @pytest.mark.slow
 def test_batch_norm_is_over_all_devices_under_jit_and_pmap():
-    python(*DEVICES, BASES[1], "jax", timeout=600)
+    python(DEVICES, BASES[1], "--framework=jax", timeout=600, fresh=True)
 
 
 class Run:
