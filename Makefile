@@ -3,7 +3,7 @@ BIN := .venv/bin
 FRAMEWORK ?= pytorch
 DEMO := runs/demo
 
-.PHONY: setup demo bench test test-docs test-slow test-slurm lint
+.PHONY: setup demo bench test test-end-to-end test-slow test-slurm lint
 
 setup: .venv/.installed
 
@@ -36,8 +36,8 @@ IN_PARALLEL := --numprocesses=auto --maxprocesses=8 --dist=worksteal
 test: setup
 	$(BIN)/pytest $(IN_PARALLEL)
 
-test-docs: setup
-	$(BIN)/pytest $(IN_PARALLEL) -m docs
+test-end-to-end: setup
+	$(BIN)/pytest $(IN_PARALLEL) -m end_to_end
 
 test-slow: setup
 	$(BIN)/pytest -m slow

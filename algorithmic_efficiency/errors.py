@@ -2,23 +2,47 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 
 class InputError(Exception):
-    """A mistake in a flag or a file: exit status 2, the message, and no traceback.
+    """A mistake in an option or a file. Its message names the value and the remedy.
 
-    The message names the value, what was expected and the remedy.
+    The command line prints the message without a traceback, and exits with status 2.
+
+    Example:
+        >>> from algorithmic_efficiency import api
+        >>> try:
+        ...     api.run(workload="mnist_mini")
+        ... except InputError as error:
+        ...     print(str(error)[:38])
+        Missing --framework, --submission_path
     """
 
 
 class DivergedError(ArithmeticError):
-    """Raised by a submission whose numbers are no longer finite. The next trial still runs."""
+    """Raise this in a submission whose numbers are no longer finite.
+
+    The trial ends with the status "diverged", and the next trial still runs.
+
+    Example:
+        >>> def check_finite(loss):
+        ...     if loss != loss:
+        ...         raise DivergedError("the loss is NaN")
+        >>> check_finite(0.5)
+    """
+
+
+class TrialsFailedError(RuntimeError):
+    """Trials in other processes have failed, and the result cannot do without them.
+
+    The message names each trial, the cause, and the file with its output.
+    """
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
-    """The error for a misspelt name, with the nearest valid one and the whole list."""
+    """Returns the error for a misspelt name, with the nearest valid one and the whole list."""
     valid = list(choices)
     nearest = difflib.get_close_matches(name.lower(), valid, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -26,19 +50,10 @@ def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
-    """Names the install command unless all top-level `modules` are installed. Imports none."""
+    """Raises InputError with the install command if one of `modules` is missing. Imports none."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             root = Path(__file__).resolve().parent.parent
             in_checkout = (root / "submission_runner.py").is_file()
             project = f'-e "{root}' if in_checkout else '"algorithmic-efficiency'
             raise InputError(f'{purpose} needs {module}. Run: pip install {project}[{extra}]"')
-
-
-def list_changes(then: Mapping[str, object], now: Mapping[str, object]) -> str:
-    """An indented line for each value that is no longer the same."""
-    return "".join(
-        f"\n  {name} was {value}, and is now {now.get(name)}"
-        for name, value in then.items()
-        if now.get(name) != value
-    )

@@ -163,8 +163,8 @@ class Workload(abc.ABC):
     validation_target_value: float | None
     test_target_value: float | None
     # These three have their values for external tuning, even where self-tuning allows more time.
-    max_allowed_runtime_sec: int
-    eval_period_time_sec: int
+    max_allowed_runtime_sec: float
+    eval_period_time_sec: float
     # About how many steps fit in the budget. Learning rate schedules are planned for this many.
     step_hint: int
     eval_batch_size: int

@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from algorithmic_efficiency.config import FRAMEWORKS
 from algorithmic_efficiency.io import terminal
-from algorithmic_efficiency.loading import registry
 from benchmarks.timing import algoeff
 
 # Steps, and the options that narrow the model.
@@ -42,7 +42,7 @@ def main(scratch: Path, cifar: str, imagenet: str, *names: str) -> None:
             source = with_own_classes(source, scratch / "links")
         shared = f"--workload={name}", f"--data_dir={scratch / name}"
         algoeff("data", "prepare", *shared, f"--source={source}")
-        for framework in registry.FRAMEWORKS:
+        for framework in FRAMEWORKS:
             seconds = algoeff(
                 *("run", *shared, f"--framework={framework}", "--submission_path=nadamw"),
                 *("--tuning_ruleset=self", "--rng_seed=0", "--batch_size=32", "--notorch_compile"),

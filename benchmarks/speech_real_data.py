@@ -16,8 +16,8 @@ from pathlib import Path
 
 import soundfile
 
+from algorithmic_efficiency.config import FRAMEWORKS
 from algorithmic_efficiency.io import terminal
-from algorithmic_efficiency.loading import registry
 from benchmarks.timing import algoeff
 
 UTTERANCES, BAR, MAX_STEPS = 8, 0.2, 1000
@@ -78,7 +78,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subset", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=MODELS, default=list(MODELS))
-    frameworks = list(registry.FRAMEWORKS)
+    frameworks = list(FRAMEWORKS)
     parser.add_argument("--frameworks", nargs="+", choices=frameworks, default=frameworks)
     given = parser.parse_args()
 

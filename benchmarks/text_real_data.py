@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from algorithmic_efficiency import rules
+from algorithmic_efficiency.config import FRAMEWORKS
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.io import terminal
-from algorithmic_efficiency.loading import registry
 from benchmarks.timing import algoeff
 
 PREPARE_FLAGS = {"wmt": ["--vocab_size=2000"], "finewebedu_lm": []}
@@ -55,7 +55,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=RUN_FLAGS)
     parser.add_argument("source")
-    parser.add_argument("frameworks", nargs="*", default=list(registry.FRAMEWORKS))
+    parser.add_argument("frameworks", nargs="*", default=list(FRAMEWORKS))
     given = parser.parse_args()
     name, rows = given.workload, []
     metric = rules.default_version(name).goals[name].metric

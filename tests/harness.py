@@ -17,14 +17,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from algorithmic_efficiency import rules
+from algorithmic_efficiency import config, rules
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.distributed.topology import Topology
-from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.loading import finding, registry, submission
 from tests import processes
 from tests.support import DEVICE, ROOT, python
 
-FRAMEWORKS = list(registry.FRAMEWORKS)
+FRAMEWORKS = list(config.FRAMEWORKS)
 MINIS = [name for name, spec in registry.workloads().items() if spec.bundled_data]
 
 
@@ -65,9 +65,11 @@ def molecules(node_feat, edge_feat, edge_index, num_nodes, num_edges, labels):
 
 
 def make_backend(framework):
-    module = registry.backend_module(framework)
-    kind = module.JaxBackend if framework == "jax" else module.PyTorchBackend
-    backend = kind(Topology(), DEVICE)
+    if framework == "jax":
+        from algorithmic_efficiency.backends.jax.backend import JaxBackend as Backend
+    else:
+        from algorithmic_efficiency.backends.pytorch.backend import PyTorchBackend as Backend
+    backend = Backend(Topology(), DEVICE)
     # The reference outputs are of float32 arithmetic.
     backend.allow_tf32(False)
     return backend
@@ -98,7 +100,7 @@ class BareTraining:
 
     def __init__(self, workload, algorithm, framework):
         self._workload, self._key = workload, key(workload)
-        self.functions = submission.load(submission.locate(algorithm, framework)[0])
+        self.functions = submission.load(finding.find_file(algorithm, framework))
         self.params, self.model_state = workload.init_model_fn(self._key)
         self.state = self.functions.init_optimizer_state(
             workload, self.params, self.model_state, None, self._key
@@ -195,7 +197,7 @@ def calibrated_baseline(folder, mini):
 def timed_goal(budget_s, eval_period_s, target=2):
     """Code for `before` that gives mnist_mini a short budget in seconds, in every version."""
     return f"""
-from algorithmic_efficiency import rules
+from algorithmic_efficiency import config, rules
 for version in rules.VERSIONS.values():
     version.goals["mnist_mini"] = rules.Goal(
         metric="accuracy", validation_target={target}, step_hint=100,

@@ -11,31 +11,24 @@ import pytest
 from tests.harness import FRAMEWORKS, Records, run, timed_goal, write_submission
 
 SLOW_HARNESS = """
-import atexit, time
-from algorithmic_efficiency.backends import evaluation
-from algorithmic_efficiency.training import loop
+import time
 from algorithmic_efficiency.loading import registry
-from algorithmic_efficiency.checkpoint.store import Checkpoints
-from algorithmic_efficiency.results.trial_log import TrialLog
-
-def delay(owner, name, seconds, when=lambda *arguments: True):
-    original = getattr(owner, name)
-    def delayed(*arguments):
-        time.sleep(seconds * when(*arguments))
-        return original(*arguments)
-    setattr(owner, name, delayed)
+from tests import hooks
 
 pipeline = registry.workload_module(registry.workload("mnist_mini"), "data").Pipeline
-delay(pipeline, "assemble", 0.25, lambda self, split, indices, size: size == 64)
-delay(evaluation.Evaluator, "__call__", 0.7)
-delay(TrialLog, "append_evaluation", 0.5)
-delay(Checkpoints, "save", 0.5)
+def slow_training_batch(self, split, indices, size, assemble=pipeline.assemble):
+    time.sleep(0.25 * (size == 64))
+    return assemble(self, split, indices, size)
+pipeline.assemble = slow_training_batch
 
-def timed(self, run=loop.Loop.run):
+for section, seconds in {"evaluation": 0.7, "logging": 0.5, "checkpoint": 0.5}.items():
+    hooks.before(section, lambda seconds=seconds: time.sleep(seconds))
+
+def timed(loop):
     start = time.monotonic()
-    run(self)
+    loop()
     print("wall", time.monotonic() - start)
-loop.Loop.run = timed
+hooks.around("loop", timed)
 """
 
 

@@ -2,24 +2,21 @@
 
 import pytest
 
-from algorithmic_efficiency.loading import registry
 from tests.harness import MINIS, Records, run
 
 # After the first step and evaluation, no shape is new.
 STRICT = """
 import atexit, torch, torch._inductor.config
-from algorithmic_efficiency.training.loop import Loop
+from tests import hooks
 from torch._dynamo.utils import counters
 
 torch._inductor.config.fallback_random = True
 torch._dynamo.config.fail_on_recompile_limit_hit = True
-evaluate = Loop._evaluate
-def evaluate_and_forbid_more(loop):
-    evaluate(loop)
-    torch.compiler.set_stance("fail_on_recompile")
-Loop._evaluate = evaluate_and_forbid_more
+hooks.after("evaluation", lambda: torch.compiler.set_stance("fail_on_recompile"))
 atexit.register(lambda: print("graphs:", counters["stats"]["unique_graphs"]))
 """
+# One graph trains and one evaluates. DeepSpeech's are cut at its fused LSTM kernels.
+GRAPHS = {"librispeech_deepspeech_mini": 0}
 
 
 @pytest.mark.slow
@@ -30,8 +27,7 @@ def test_a_model_is_compiled_once_and_trains_as_it_does_eagerly(tmp_path, name):
     settings |= {"workload": name, "max_global_steps": 3}
     graphs = run(tmp_path, "--torch_compile", before=STRICT, **settings).stdout.split()[-1]
     run(tmp_path, experiment_name="eager", **settings)
-    # One graph trains and one evaluates. DeepSpeech's are cut at its fused LSTM kernels.
-    assert graphs == "2" or registry.workload(name).base == "librispeech_deepspeech"
+    assert int(graphs) == GRAPHS.get(name, 2)
     compiled, eager = Records(tmp_path), Records(tmp_path, name="eager")
     assert compiled.json("meta_data_0.json")["workload.is_compiled"]
     for column in ("loss", "grad_norm", "validation/loss"):

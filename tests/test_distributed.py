@@ -26,17 +26,11 @@ slow = pytest.mark.slow
 
 # ogbg packs each device's shard by itself, so one process needs telling to pack as several do.
 PACK_AS = """
-from algorithmic_efficiency.data import streams
-cuts = streams._training_cuts
-streams._training_cuts = lambda pipeline, seed, position, size, _: cuts(
-    pipeline, seed, position, size // {0}, streams.Sharding({0}, range({0}))
-)
-from algorithmic_efficiency.loading import registry
-Pipeline = registry.workload_module(registry.workload("ogbg"), "data").Pipeline
-assemble = Pipeline.assemble
-Pipeline.assemble = lambda self, split, indices, size: assemble(
-    self, split, indices, size // {0} if size == 48 else size
-)
+from algorithmic_efficiency.data.streams import InputQueue, Sharding
+
+def in_shards(*arguments, original=InputQueue.__init__, **options):
+    original(*arguments, **options | dict(sharding=Sharding({0}, range({0}))))
+InputQueue.__init__ = in_shards
 """
 
 # mnist's inputs reach 827, and its training is chaotic: on one device, merely reversing each batch
@@ -279,15 +273,13 @@ def test_a_rank_without_data_ends_all_ranks(tmp_path, framework):
 
 MEASURE = """
 import psutil, sys
-from algorithmic_efficiency.{module} import {owner}
+from tests import hooks
 
-def measured(*arguments, original={owner}.{method}):
-    result = original(*arguments)
+def measure():
     process = psutil.Process()
     print("used", process.num_threads(), process.num_fds(), process.memory_info().rss >> 20)
     assert ("jax" in sys.modules) != ("torch" in sys.modules)
-    return result
-{owner}.{method} = measured
+hooks.after("{}", measure)
 """
 
 
@@ -299,7 +291,7 @@ def usage(output):
 
 @slow
 def test_200_evaluations_on_two_ranks_leak_nothing(tmp_path):
-    before = MEASURE.format(module="evaluation", owner="Evaluator", method="__call__")
+    before = MEASURE.format("evaluation")
     settings = {"workload": "ogbg_mini", "eval_period_steps": 1, "max_global_steps": 200}
     flags = ("--nosave_intermediate_checkpoints", "--pytorch_eval_num_workers=1")
     for output in run_ranks(2, tmp_path, *flags, before=before, **settings):
@@ -315,7 +307,7 @@ def test_memory_stays_level_over_five_trials(tmp_path, framework):
     done = run(
         tmp_path,
         "--nosave_checkpoints",
-        before=MEASURE.format(module="trial", owner="Trial", method="run"),
+        before=MEASURE.format("trial"),
         framework=framework,
         tuning_ruleset="external",
         num_tuning_trials=5,

@@ -21,11 +21,10 @@ from tests.support import ROOT
 
 slow = pytest.mark.slow
 
-# Kills rank 0 just before, or in the middle of, the nth call of something in this launch.
+# Kills rank 0 just before the nth call of a function in this launch.
 KILL = """
 import os, zipfile
 from algorithmic_efficiency.data.streams import InputQueue
-from algorithmic_efficiency.checkpoint.store import Checkpoints
 from algorithmic_efficiency.results.summary import Summary
 
 def doomed(*arguments, original={0}, calls=[]):
@@ -110,24 +109,20 @@ def unbroken(tmp_path_factory):
 
 SIGNAL = """
 import os
-from algorithmic_efficiency.data.streams import InputQueue
-from algorithmic_efficiency.backends.evaluation import Evaluator
+from tests import hooks
 
-def signalling(*arguments, original={0}, calls=[]):
-    calls.append(None)
-    if len(calls) == {1} and os.environ.get("RANK", "1") == "1":
-        os.kill(os.getpid(), {2})
-    return original(*arguments)
-{0} = signalling
+if os.environ.get("RANK", "1") == "1":
+    hooks.before("{0}", lambda: os.kill(os.getpid(), {2}), call={1})
 """
 
 
 @pytest.mark.parametrize(
     ("number", "where", "call", "stopped_at"),
     [
-        (signal.SIGTERM, "InputQueue.__next__", 77, 77),
-        (signal.SIGINT, "Evaluator._evaluate", 5, 25),
-        (signal.SIGUSR1, "Evaluator._evaluate", 20, 150),
+        (signal.SIGTERM, "data_selection", 77, 77),
+        # An evaluation has four batches.
+        (signal.SIGINT, "evaluation_batch", 6, 25),
+        (signal.SIGUSR1, "evaluation_batch", 26, 150),
     ],
 )
 def test_a_signal_saves_and_stops(tmp_path, unbroken, number, where, call, stopped_at):
@@ -143,7 +138,7 @@ def test_a_signal_saves_and_stops(tmp_path, unbroken, number, where, call, stopp
 
 
 def test_a_signal_to_one_rank_stops_all(tmp_path):
-    before = SIGNAL.format("InputQueue.__next__", 7, int(signal.SIGTERM))
+    before = SIGNAL.format("data_selection", 7, int(signal.SIGTERM))
     run_ranks(2, tmp_path, before=before, status=128 + signal.SIGTERM)
     # The other rank hears of it a step later.
     assert (Records(tmp_path).folder / "checkpoint_8" / "manifest.json").exists()
@@ -185,13 +180,10 @@ def test_a_full_disk_keeps_the_last_good_checkpoint_and_the_run_goes_on(tmp_path
     # From step 60 on, the system refuses to let any file grow to a checkpoint's size.
     before = """
     import resource
-    from algorithmic_efficiency.data.streams import InputQueue
+    from tests import hooks
 
-    def draw(self, original=InputQueue.__next__):
-        if self.batches_drawn == 60:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-        return original(self)
-    InputQueue.__next__ = draw
+    limit = resource.RLIMIT_FSIZE, (200_000, 200_000)
+    hooks.before("data_selection", lambda: resource.setrlimit(*limit), call=61)
     """
     flag = "--nosave_intermediate_checkpoints"
     done = run(tmp_path, flag, before=before, max_global_steps=120)

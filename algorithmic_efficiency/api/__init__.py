@@ -1,7 +1,21 @@
-"""The Python API."""
+"""The Python API: the commands as functions, and their results as tables and weights.
+
+Each function takes its command's flags as keywords, with Python values, and raises
+`errors.InputError` where the command would exit with status 2. Importing this loads no framework.
+"""
 
 from algorithmic_efficiency.api.data import prepare_data
 from algorithmic_efficiency.api.results import Results, load_results
 from algorithmic_efficiency.api.scoring import Scores, score
+from algorithmic_efficiency.api.training import calibrate, run, study
 
-__all__ = ["Results", "Scores", "load_results", "prepare_data", "score"]
+__all__ = [
+    "Results",
+    "Scores",
+    "calibrate",
+    "load_results",
+    "prepare_data",
+    "run",
+    "score",
+    "study",
+]

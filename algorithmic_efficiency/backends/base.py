@@ -169,7 +169,7 @@ class Backend(abc.ABC):
         return [value] if self.topology.world_size == 1 else self._gather(value)
 
     @abc.abstractmethod
-    def vote(self, yes: bool) -> bool:
+    def any_rank(self, yes: bool) -> bool:
         """Casts a vote without waiting for it, and says whether any rank's previous one was yes."""
 
     def on_first_rank(self, function: Callable[[], T]) -> T:

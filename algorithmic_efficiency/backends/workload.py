@@ -91,15 +91,10 @@ class BaseWorkload(spec.Workload):
         self.metrics_logger = metrics_logger
 
     def has_reached_validation_target(self, eval_result: dict[str, float]) -> bool:
-        value = eval_result[f"validation/{self.goal.metric}"]
-        return self.goal.beats(value, self.goal.validation_target)
+        return self.goal.is_past_validation_target(eval_result)
 
     def has_reached_test_target(self, eval_result: dict[str, float]) -> bool:
-        """True as well where there is no test target, or the test split was not evaluated."""
-        value = eval_result.get(f"test/{self.goal.metric}")
-        if value is None or self.goal.test_target is None:
-            return True
-        return self.goal.beats(value, self.goal.test_target)
+        return self.goal.is_past_test_target(eval_result)
 
     def eval_model(
         self,

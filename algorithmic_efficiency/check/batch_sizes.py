@@ -12,7 +12,7 @@ from algorithmic_efficiency.loading.submission import Submission
 _DEVICES = {"v0.5": 8, "v0.6": 8, "2026": 4}
 
 
-def judge(functions: Submission) -> Result:
+def check(functions: Submission) -> Result:
     # Workload -> its base, and the most devices that it runs on. Fewer always divide that.
     workloads: dict[str, tuple[str, int]] = {}
     for name, devices in _DEVICES.items():

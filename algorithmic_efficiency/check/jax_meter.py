@@ -28,7 +28,7 @@ class Meter:
         return all(np.isfinite(np.array(leaf)).all() for leaf in jax.tree.leaves(params))
 
     def copies(self, params: Any, is_stacked: bool) -> np.ndarray:
-        """A row for each device, with all weights as that device has them."""
+        """Returns a row for each device, with all weights as that device has them."""
 
         def rows(leaf: Any) -> np.ndarray:
             if is_stacked:

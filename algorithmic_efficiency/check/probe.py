@@ -1,68 +1,78 @@
-"""One rank of a watched run: the real runner, with a wrapper round each submission function.
+"""One rank of a watched run: the real runner, with a hook around each submission function.
 
-It writes down what it sees, a line of JSON at a time, so that a crash loses none of it.
+The probe writes down what it sees, a line of JSON at a time, so that a crash loses none of it.
 """
 
 import contextlib
 import dataclasses
 import faulthandler
 import functools
-import importlib
 import json
 import logging
 import os
-import pickle
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.check import batch_sizes, conduct, hyperparameters
-from algorithmic_efficiency.check.launch import Job
-from algorithmic_efficiency.check.verdicts import TOO_MANY_COMPILATIONS
+from algorithmic_efficiency.check import batch_sizes, hyperparameter_reads, rule_violations
+from algorithmic_efficiency.check.watch import TOO_MANY_COMPILATIONS, Watch
 from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.errors import DivergedError, InputError
-from algorithmic_efficiency.loading import registry, submission
-from algorithmic_efficiency.training import runner
+from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.loading.signatures import SignatureError
+from algorithmic_efficiency.loading.submission import Submission
+from algorithmic_efficiency.training import hooks, runner
 
-# The least that the harness is given for its own work. Longer than a call's, so that a rank that
-# hangs is named before one that waits for it.
+# How long the harness's own work may take, on top of --timeout. It is longer than a call of the
+# submission may take, so that a rank that hangs is named before one that waits for it.
 _HARNESS_TIMEOUT_S = 300
-_STEPS_BETWEEN_VOTES = 10
+_STEPS_BETWEEN_DECISIONS = 10
 _BUNDLED = "algorithmic_efficiency.submissions."
 
 
 class Probe(logging.Handler):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, watch: Watch) -> None:
         super().__init__(logging.WARNING)
-        self._job, self._rank = job, int(os.environ.get("RANK", 0))
-        self._notes = job.file("notes", self._rank).open("w", buffering=1)
-        self._stack = job.file("stack", self._rank).open("w")
+        self._watch, self._rank = watch, int(os.environ.get("RANK", 0))
+        self._notes = watch.file("notes", self._rank).open("w", buffering=1)
+        self._stack = watch.file("stack", self._rank).open("w")
         self._noted: set[str] = set()
         self._is_inside = False
         self._compiling_steps = 0
         self._globals: dict[str, Any] | None = None
-        self._load = submission.load
-        self._allow(_HARNESS_TIMEOUT_S + job.timeout_s)
+        self._changed_globals: list[str] = []
+        self._allow(_HARNESS_TIMEOUT_S + watch.timeout_s)
+
+    def __call__(self, section: hooks.Section, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The hook."""
+        if section == "load_submission":
+            return functools.partial(self._load, function)
+        return functools.partial(self._run_trial, function) if section == "trial" else function
 
     def run(self) -> int:
-        submission.load = self.load
+        """Runs the watched run, and returns the exit status."""
         logging.getLogger("algorithmic_efficiency.checkpoint").addHandler(self)
         try:
-            runner.run(self._job.config)
+            with hooks.installed(self):
+                runner.run(self._watch.config)
         except BaseException as error:
             self._note_error("training", f"The run failed with {self._describe(error)}")
             return 1
-        self._note_sources()
-        now = self._own_globals()
-        changed = [name for name, value in now.items() if value != (self._globals or now).get(name)]
-        self.note("finished", changed_globals=changed)
+        self.note("finished", changed_globals=self._changed_globals)
         return 0
+
+    def _run_trial(self, run: Callable[[], None]) -> None:
+        """Looks at the submission's modules after the trial, while they are still imported."""
+        run()
+        self._note_sources()
+        now, before = self._own_globals(), self._globals or {}
+        self._changed_globals = [name for name, value in now.items() if value != before.get(name)]
 
     def emit(self, record: logging.LogRecord) -> None:
         self.note("checkpoint_warning", text=record.getMessage())
@@ -74,24 +84,24 @@ class Probe(logging.Handler):
             print(line, file=self._notes)
 
     def _note_inside(self, kind: str, text: str) -> None:
-        """For what the harness is free to do, and only the submission's doing counts."""
+        """Notes something that the harness may do too, but only while the submission is running."""
         if self._is_inside:
             self.note(kind, text=text)
 
-    def load(self, path: Path) -> submission.Submission:
-        config = self._job.config
-        self._meter = importlib.import_module(f"{__package__}.{config.framework}_meter").Meter()
+    def _load(self, load: Callable[[Path], Submission], path: Path) -> Submission:
+        config = self._watch.config
+        self._meter = _meter(config.framework)
         mini = registry.workload(config.workload)
-        self._guard = conduct.Guard(
+        self._guard = rule_violations.Guard(
             registry.workload_module(mini, f"{config.framework}_model").Workload,
-            functools.partial(self._note_inside, "breach"),
+            functools.partial(self._note_inside, "violation"),
         )
         with self._inside("Importing it"):
-            self._functions = functions = self._load(path)
+            self._functions = functions = load(path)
         self.note("loaded")
         self._note_sources()
         with self._inside("get_batch_size"):
-            self.note("batch_sizes", result=batch_sizes.judge(functions))
+            self.note("batch_sizes", result=batch_sizes.check(functions))
             # A mini does not ask, but the submission may rely on having been asked.
             with contextlib.suppress(Exception):
                 functions.get_batch_size(mini.base)
@@ -111,7 +121,7 @@ class Probe(logging.Handler):
         self, workload: Any, params: Any, model_state: Any, point: Any, rng: Any
     ) -> Any:
         self._workload = self._guard.stand_in(workload)
-        self._point = hyperparameters.watched(point, self._note_inside)
+        self._point = hyperparameter_reads.watched(point, self._note_inside)
         with self._inside("init_optimizer_state"):
             state = self._functions.init_optimizer_state(
                 self._workload, params, model_state, self._point, rng
@@ -148,7 +158,7 @@ class Probe(logging.Handler):
         if self._functions.prepare_for_eval is not None:
             result = self._call("prepare_for_eval", global_step, arguments)
         copies = self._meter.copies(result[1], self._is_stacked)
-        np.save(self._job.weights_file(global_step, self._rank), copies)
+        np.save(self._watch.weights_file(global_step, self._rank), copies)
         self.note("weights", step=global_step)
         return result
 
@@ -166,18 +176,19 @@ class Probe(logging.Handler):
         return tuple(result)
 
     def _has_seen_enough(self, step: int) -> bool:
-        if self._job.last_step is not None:
-            return step >= self._job.last_step
-        if step == 0 or step % _STEPS_BETWEEN_VOTES:
+        if self._watch.last_step is not None:
+            return step >= self._watch.last_step
+        if step == 0 or step % _STEPS_BETWEEN_DECISIONS:
             return False
-        is_slow = time.monotonic() - self._start_s > self._job.timeout_s
+        is_slow = time.monotonic() - self._start_s > self._watch.timeout_s
         assert current.backend is not None
-        vote = is_slow or self._compiling_steps >= TOO_MANY_COMPILATIONS
-        return any(current.backend.gather(vote))
+        wants_to_stop = is_slow or self._compiling_steps >= TOO_MANY_COMPILATIONS
+        return any(current.backend.gather(wants_to_stop))
 
     @contextlib.contextmanager
     def _inside(self, doing: str) -> Iterator[None]:
-        self._allow(self._job.timeout_s)
+        """Surrounds each call of the submission, with its timeout and its errors noted."""
+        self._allow(self._watch.timeout_s)
         self._is_inside = True
         try:
             yield
@@ -187,9 +198,10 @@ class Probe(logging.Handler):
         finally:
             self._guard.compare()
             self._is_inside = False
-            self._allow(_HARNESS_TIMEOUT_S + self._job.timeout_s)
+            self._allow(_HARNESS_TIMEOUT_S + self._watch.timeout_s)
 
     def _allow(self, seconds: int) -> None:
+        """Ends the process, with its stack in a file, unless this is called again in time."""
         # This timer works even while native code holds the interpreter's lock.
         faulthandler.dump_traceback_later(seconds, exit=True, file=self._stack)
 
@@ -197,17 +209,16 @@ class Probe(logging.Handler):
         is_stop = isinstance(error, spec.TrainingCompleteError | DivergedError)
         if is_stop and doing.startswith("update_params"):
             return
-        if name := hyperparameters.absent_name(error):
+        if name := hyperparameter_reads.absent_name(error):
             self.note("absent", text=name)
-        frames = traceback.extract_tb(error.__traceback__)
-        if isinstance(error, InputError) and frames[-1].filename == submission.__file__:
+        if isinstance(error, SignatureError):
             self._note_error("signatures", str(error))
         else:
             self._note_error("training", f"{doing} raised {self._describe(error)}")
 
     def _describe(self, error: BaseException) -> str:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if self._job.is_own(frame.filename)]
+        own = [frame for frame in frames if self._watch.is_submissions(frame.filename)]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
         text = f"{type(error).__name__}{place}: {error!s:.400}".rstrip(".: ")
         if isinstance(error, InputError):
@@ -218,13 +229,13 @@ class Probe(logging.Handler):
         self.note("error", check=check, text=text, time=time.time())
 
     def _modules(self) -> dict[str, dict[str, Any]]:
-        """The globals of the submission's files, and of the bundled ones that it uses."""
+        """Returns the globals of the submission's files, and of the bundled ones that it uses."""
         found = {}
         for name, module in list(sys.modules.items()):
             names = getattr(module, "__dict__", {})
             file = names.get("__file__")
             is_source = isinstance(file, str) and file.endswith(".py")
-            if is_source and (name.startswith(_BUNDLED) or self._job.is_own(str(file))):
+            if is_source and (name.startswith(_BUNDLED) or self._watch.is_submissions(str(file))):
                 found[str(file)] = names
         return found
 
@@ -245,7 +256,18 @@ class Probe(logging.Handler):
         }
 
 
-if __name__ == "__main__":
-    status = Probe(pickle.loads(Path(sys.argv[1]).read_bytes())).run()
+def main(watch: Watch) -> None:
+    """Is all that a watched run's process does."""
+    status = Probe(watch).run()
     # A thread of the submission's must not keep the check waiting.
     os._exit(status)
+
+
+def _meter(framework: str) -> Any:
+    if framework == "pytorch":
+        from algorithmic_efficiency.check import pytorch_meter
+
+        return pytorch_meter.Meter()
+    from algorithmic_efficiency.check import jax_meter
+
+    return jax_meter.Meter()

@@ -29,5 +29,5 @@ class Meter:
         return bool(np.isfinite(self.copies(params, False)).all())
 
     def copies(self, params: torch.nn.Module, is_stacked: bool) -> np.ndarray:
-        """All weights in one row."""
+        """Returns all weights in one row."""
         return torch.cat([p.detach().float().flatten() for p in params.parameters()])[None].numpy()

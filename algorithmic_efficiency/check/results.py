@@ -24,7 +24,7 @@ def passed(text: str) -> Result:
 
 
 def found(*problems: str) -> Result:
-    """Each problem comes with its remedy."""
+    """Returns a finding. Each problem is a sentence or two that ends with its remedy."""
     return Result("FINDING", " ".join(problems))
 
 
@@ -38,7 +38,7 @@ def listed(names: Iterable[str]) -> str:
     return f"{shown} and {rest} more" if rest > 0 else shown
 
 
-def lines(results: Mapping[str, Result]) -> str:
+def describe(results: Mapping[str, Result]) -> str:
     return "\n".join(
         f"  {results[name].status:<13}{name:<17}{plain(' '.join(results[name].text.split()))}"
         for name in CHECKS

@@ -6,58 +6,58 @@ from typing import Any
 
 import numpy as np
 
-from algorithmic_efficiency.check.launch import Launch
 from algorithmic_efficiency.check.results import Result, found, listed, not_checked, passed
-from algorithmic_efficiency.check.verdicts import trial_folder
+from algorithmic_efficiency.check.watched_run import WatchedRun
+from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.results import summary
 
-# Of the way that the weights have moved since the checkpoint. A new process may compile to code
-# that rounds differently.
-_MOST_GAP = 1e-4
+# How far the two runs' weights may differ, relative to the distance that they have moved since the
+# checkpoint. A new process may compile to code that rounds differently.
+_MAX_GAP = 1e-4
 
 
-def judge(whole: Launch) -> Result:
-    """Takes the run's later checkpoints away."""
-    warnings = list(dict.fromkeys(note["text"] for note in whole.notes("checkpoint_warning")))
+def check(unbroken: WatchedRun, launcher: Launcher) -> Result:
+    """Deletes the run's later checkpoints, resumes it, and compares the weights."""
+    warnings = list(dict.fromkeys(note["text"] for note in unbroken.notes("checkpoint_warning")))
     if unsaved := [text for text in warnings if text.startswith("Could not save")]:
         return found(unsaved[0])
-    if whole.failure:
+    if unbroken.failure:
         return not_checked("The run did not finish.")
-    # Early, while the rate is high enough for a difference to show.
-    steps = [step for step in whole.evaluations[:5] if np.isfinite(whole.weights(step)).all()]
+    # Early, while the learning rate is high enough for a difference to show.
+    steps = [step for step in unbroken.evaluations[:5] if np.isfinite(unbroken.weights(step)).all()]
     if len(steps) < 2:
         return not_checked("There were fewer than two evaluations with finite weights.")
     start, *later = steps[(len(steps) - 1) // 2 :]
 
-    _rewind(whole, start)
-    resumed = _repeat(whole, "resumed", later[-1], resume_last_run=True)
+    _rewind(unbroken, start)
+    resumed = _repeat(unbroken, launcher, "resumed", later[-1], resume_last_run=True)
     if resumed.failure:
         return found(
             f"A run resumed after step {start} fails. {resumed.failure.text}",
-            _remedy(whole, warnings),
+            _remedy(unbroken, warnings),
         )
     if min((note["step"] for note in resumed.notes("step")), default=start) != start:
         return not_checked(f"The second run did not begin at the checkpoint of step {start}.")
-    if _agree(whole, resumed, start, later):
-        if np.array_equal(whole.weights(start), whole.weights(later[-1])):
+    if _agree(unbroken, resumed, start, later):
+        if np.array_equal(unbroken.weights(start), unbroken.weights(later[-1])):
             return not_checked("The weights do not move, so lost state would not show.")
         return passed(f"Resumed after step {start}, it has the same weights at step {later[-1]}.")
 
-    again = _repeat(whole, "again", later[-1], experiment_name="again")
-    if again.failure or not _agree(whole, again, start, later):
+    again = _repeat(unbroken, launcher, "again", later[-1], experiment_name="again")
+    if again.failure or not _agree(unbroken, again, start, later):
         return not_checked(
             "Two unbroken runs from one seed differ, so a resumed one cannot be compared. "
             "It may read the clock, or draw from a generator that is not seeded from rng."
         )
     return found(
         f"State is lost: resumed after step {start}, it has other weights by step {later[-1]}.",
-        _remedy(whole, warnings),
+        _remedy(unbroken, warnings),
     )
 
 
-def _rewind(whole: Launch, step: int) -> None:
+def _rewind(unbroken: WatchedRun, step: int) -> None:
     """Leaves the trial as a kill after that step's checkpoint would."""
-    folder = trial_folder(whole)
+    folder = unbroken.trial_folder
     for checkpoint in folder.glob("checkpoint_*"):
         if checkpoint.name != f"checkpoint_{step}":
             shutil.rmtree(checkpoint)
@@ -66,28 +66,32 @@ def _rewind(whole: Launch, step: int) -> None:
     dataclasses.replace(finished, status="running", end_reason=None).write(folder)
 
 
-def _repeat(whole: Launch, name: str, last_step: int, **flags: Any) -> Launch:
-    job = whole.job
-    config = dataclasses.replace(job.config, max_global_steps=last_step, **flags)
+def _repeat(
+    unbroken: WatchedRun, launcher: Launcher, name: str, last_step: int, **flags: Any
+) -> WatchedRun:
+    watch = unbroken.watch
+    config = dataclasses.replace(watch.config, max_global_steps=last_step, **flags)
     # Where the probe has cut the first run short, it does the same again.
-    limit = whole.steps if whole.notes("cut_short") else last_step
-    folder = job.folder.with_name(f"{job.folder.name}_{name}")
-    return Launch(dataclasses.replace(job, config=config, folder=folder, last_step=limit))
+    limit = unbroken.steps if unbroken.notes("cut_short") else last_step
+    folder = watch.folder.with_name(f"{watch.folder.name}_{name}")
+    return WatchedRun(
+        dataclasses.replace(watch, config=config, folder=folder, last_step=limit), launcher
+    )
 
 
-def _agree(whole: Launch, other: Launch, start: int, steps: list[int]) -> bool:
+def _agree(unbroken: WatchedRun, other: WatchedRun, start: int, steps: list[int]) -> bool:
     if not set(steps) <= set(other.evaluations):
         return False
-    origin = whole.weights(start).astype(np.float64)
+    origin = unbroken.weights(start).astype(np.float64)
     return all(
-        np.linalg.norm(other.weights(step).astype(np.float64) - whole.weights(step))
-        <= _MOST_GAP * np.linalg.norm(whole.weights(step) - origin)
+        np.linalg.norm(other.weights(step).astype(np.float64) - unbroken.weights(step))
+        <= _MAX_GAP * np.linalg.norm(unbroken.weights(step) - origin)
         for step in steps
     )
 
 
-def _remedy(whole: Launch, warnings: list[str]) -> str:
-    changed = [name for note in whole.notes("finished") for name in note["changed_globals"]]
+def _remedy(unbroken: WatchedRun, warnings: list[str]) -> str:
+    changed = [name for note in unbroken.notes("finished") for name in note["changed_globals"]]
     suspects = [f"Globals are not saved, and training changes {listed(changed)}."] * bool(changed)
     remedy = "Keep all that changes in what init_optimizer_state returns."
     return " ".join([*suspects, *warnings[:2], remedy])

@@ -19,7 +19,7 @@ def parse(config_class: type[Config], arguments: Sequence[str]) -> dict[str, Any
     from absl import flags
 
     # absl only parses. The config validates, so that the Python API gives the same messages.
-    definers = {
+    definers: dict[type, Any] = {
         str: flags.DEFINE_string,
         int: flags.DEFINE_integer,
         float: flags.DEFINE_float,

@@ -1,20 +1,15 @@
-"""Lists the workloads, with their targets and budgets, and the bundled algorithms."""
+"""`algoeff list`: the workloads, with their targets and budgets, and the bundled algorithms."""
 
 import ast
 import dataclasses
-
-from absl import flags
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading import registry
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    pass
-
-
-def main(values: flags.FlagValues) -> int:
+def describe_everything() -> str:
+    """Returns tables of the workloads, their options, and the bundled algorithms."""
     rows, options = [], {}
     for spec in registry.workloads().values():
         goal = spec.custom_goal or rules.default_version(spec.name).goals[spec.name]
@@ -33,5 +28,4 @@ def main(values: flags.FlagValues) -> int:
         terminal.table(("family", "--workload_options"), options.items()),
         terminal.table(("algorithm", "what it is"), [(n, d.split("\n")[0]) for n, d in algorithms]),
     )
-    print(*tables, sep="\n\n")
-    return 0
+    return "\n\n".join(tables)

@@ -1,51 +1,30 @@
-"""Writes a submission to start from, and its search space, into a folder.
-
-  algoeff new --framework=jax --submission_path=my_optimizer
-
-The submission is AdamW, spelt out in one file. It imports only names that the official harness has,
-so the same file can be sent to the leaderboard. No file is ever overwritten.
-"""
+"""`algoeff new`: writes a submission to start from, and its search space."""
 
 import os
 import shlex
 from pathlib import Path
 
-from absl import flags
-
 from algorithmic_efficiency.cli.new_templates import SEARCH_SPACE, SUBMISSIONS
-from algorithmic_efficiency.errors import InputError, unknown_name
-from algorithmic_efficiency.loading.submission import SEARCH_SPACE_FILE
+from algorithmic_efficiency.config.tools import NewConfig
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading.finding import SEARCH_SPACE_FILE
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("framework", "pytorch", "pytorch or jax.", flag_values=values)
-    flags.DEFINE_string(
-        "submission_path",
-        "my_submission",
-        "The folder to write submission.py into, or the .py file itself.",
-        flag_values=values,
-    )
-
-
-def main(values: flags.FlagValues) -> int:
-    if values.framework not in SUBMISSIONS:
-        raise unknown_name("framework", values.framework, SUBMISSIONS)
-    if not values.submission_path.strip():
-        raise InputError("--submission_path is empty. Name a folder, such as my_optimizer.")
+def write_submission(config: NewConfig) -> None:
+    """Writes the two files, and prints commands to try them with."""
     # Unlike Path.expanduser, this takes ~name for a folder's name if there is no such user.
-    given = Path(os.path.expanduser(values.submission_path))  # noqa: PTH111
+    given = Path(os.path.expanduser(config.submission_path))  # noqa: PTH111
     file = given if given.suffix == ".py" else given / "submission.py"
     space = file.with_name(SEARCH_SPACE_FILE)
-    _write_all({file: SUBMISSIONS[values.framework], space: SEARCH_SPACE})
+    _write_all({file: SUBMISSIONS[config.framework], space: SEARCH_SPACE})
 
-    run = ["algoeff", "run", f"--submission_path={file}", f"--framework={values.framework}"]
+    run = ["algoeff", "run", f"--submission_path={file}", f"--framework={config.framework}"]
     run += ["--workload=mnist_mini", "--experiment_dir=runs", "--append_timestamp"]
     alone = ["--experiment_name=self_tuning", "--tuning_ruleset=self"]
     tuned = ["--experiment_name=search", f"--tuning_search_space={space}", "--num_tuning_trials=5"]
     print(f"Wrote {file} and {space}.\n")
     print(f"Train with its defaults:\n  {shlex.join(run + alone)}\n")
     print(f"Or try five points of the search space:\n  {shlex.join(run + tuned)}")
-    return 0
 
 
 def _write_all(contents: dict[Path, str]) -> None:

@@ -204,10 +204,3 @@ class RunConfig(RaceOptions):
     capture_jax_trace: bool = saving_option(
         False, "Save a JAX profiler trace in each trial's folder."
     )
-
-    @property
-    def workload_folder(self) -> Any:
-        from pathlib import Path
-
-        experiment = Path(self.experiment_dir, self.experiment_name).expanduser()
-        return experiment / f"{self.workload}_{self.framework}"

@@ -1,4 +1,4 @@
-"""Where this process stands among those of its run."""
+"""This process's rank among those of its run, read from the variables of torchrun or Slurm."""
 
 import dataclasses
 import re
@@ -34,7 +34,7 @@ class Topology:
 
 
 def local_ranks(count: int) -> list[dict[str, str]]:
-    """The variables of each process of a run on this machine. One alone needs none."""
+    """Returns the variables for each of `count` ranks on this machine. A single one needs none."""
     if count == 1:
         return [{}]
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -112,7 +112,7 @@ def _tasks_on_this_node(environ: Mapping[str, str], tasks: int) -> int:
 
 
 def _first_host(node_list: str) -> str:
-    """`gpu[07-09,12]-ib,login1` gives `gpu07-ib`."""
+    """Returns `gpu07-ib` for the Slurm node list `gpu[07-09,12]-ib,login1`."""
     return re.sub(r"\[(\w+)[^\]]*\]", r"\1", node_list).split(",")[0]
 
 

@@ -19,14 +19,14 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from algorithmic_efficiency.backends.base import Backend
+from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError
 
 _CONNECT_TIMEOUT_S = 120
 # A silent node counts as lost after 10 + 6 * 5 seconds.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
-# An error may be the echo of a death that has not been noticed yet.
-_ECHO_S = 0.3
+# A rank's error may be caused by another rank's death, which takes this long to be noticed.
+_WAIT_FOR_CAUSE_S = 0.3
 
 
 class Failure(NamedTuple):
@@ -36,15 +36,15 @@ class Failure(NamedTuple):
 
 
 class Watchdog:
-    def __init__(self, backend: Backend) -> None:
-        """Every rank makes one at the same point."""
-        self._topology = topology = backend.topology
+    def __init__(self, topology: Topology, gather: Callable[[Any], list[Any]]) -> None:
+        """Connects to rank 0. Every rank makes one at the same point of the program."""
+        self._topology = topology
         # Called with the message before the process ends, on the watchdog's thread.
         self.on_failure: Callable[[str], None] | None = None
         self._own_report: str | None = None
         token = secrets.token_hex(16)
         listener = _listen(str(topology.host)) if topology.rank == 0 else None
-        port, token = backend.gather((listener.getsockname()[1] if listener else 0, token))[0]
+        port, token = gather((listener.getsockname()[1] if listener else 0, token))[0]
         self._socket = socket.create_connection((topology.host, port), _CONNECT_TIMEOUT_S)
         _keep_alive(self._socket)
         _send(self._socket, [token, topology.rank])
@@ -78,9 +78,9 @@ class Watchdog:
         self._socket.close()
 
     def _watch(self) -> None:
-        verdict = _receive(self._socket)
-        if verdict != "finished":
-            self._exit(Failure(*verdict) if verdict else _death(0))
+        outcome = _receive(self._socket)
+        if outcome != "finished":
+            self._exit(Failure(*outcome) if outcome else _death(0))
 
     def _exit(self, failure: Failure) -> NoReturn:
         try:
@@ -98,16 +98,18 @@ class Watchdog:
 
 
 def _announce_first_failure(ranks: dict[socket.socket, int]) -> None:
-    waiting, verdict = dict(ranks), None
-    while waiting and (ready := select.select(list(waiting), [], [], verdict and _ECHO_S)[0]):
+    waiting, outcome = dict(ranks), None
+    while waiting and (
+        ready := select.select(list(waiting), [], [], outcome and _WAIT_FOR_CAUSE_S)[0]
+    ):
         report, rank = _receive(ready[0]), waiting.pop(ready[0])
         if report is None:
-            verdict = _death(rank)
+            outcome = _death(rank)
             break
         if report != "finished":
-            verdict = verdict or report
+            outcome = outcome or report
     for connection in ranks:
-        _send(connection, verdict or "finished")
+        _send(connection, outcome or "finished")
         connection.close()
 
 
@@ -154,7 +156,7 @@ def _send(connection: socket.socket, message: Any) -> None:
 
 
 def _receive(connection: socket.socket) -> Any:
-    """One message, or None if the other side has gone."""
+    """Returns one message, or None if the other side has gone."""
     # Unbuffered, so that the next message stays where `select` sees it.
     with contextlib.suppress(OSError, ValueError), connection.makefile("rb", buffering=0) as stream:
         return json.loads(stream.readline(1 << 16))

@@ -23,12 +23,19 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
-# The server must run this very copy of the package, installed or not. Its folder leaves the path
-# again, because a checkout has other importable folders beside the package.
-_START = (
-    "import sys; sys.path.insert(0, sys.argv[1]); import algorithmic_efficiency; del sys.path[0]; "
-    f"from {__name__} import serve; serve(int(sys.argv[2]))"
-)
+# A scheduler sends these to every process of a job. They are meant for the worker.
+_IGNORED_BY_SUPERVISOR = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def python_command(main: Callable[..., None], *arguments: object) -> list[str]:
+    """Returns a command that calls `main` in this very copy of the package, installed or not."""
+    # The package's folder leaves the path again, because a checkout has other importable folders.
+    code = (
+        "import sys; sys.path.insert(0, sys.argv[1]); import algorithmic_efficiency; "
+        f"del sys.path[0]; from {main.__module__} import {main.__name__} as main; main{arguments!r}"
+    )
+    # With -P, no file in the working folder can take the place of a library.
+    return [sys.executable, "-P", "-c", code, str(Path(__file__).resolve().parents[2])]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,11 +97,9 @@ class ForkServer:
         self, environment: Mapping[str, str], preload: Callable[[], None] | None = None
     ) -> None:
         self._control, theirs = socket.socketpair()
-        package_parent = str(Path(__file__).resolve().parents[2])
         with theirs:
             self._process = subprocess.Popen(
-                # With -P, no file in the working folder can take the place of a library.
-                [sys.executable, "-P", "-c", _START, package_parent, str(theirs.fileno())],
+                python_command(serve, theirs.fileno()),
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -201,6 +206,8 @@ def _supervise(worker: int, connection: Connection) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(worker, signal.SIGTERM)
 
+    for number in _IGNORED_BY_SUPERVISOR:
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=stop_worker_if_caller_dies, daemon=True).start()
     with contextlib.suppress(OSError):
         connection.send(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))

@@ -1,7 +1,8 @@
-"""Importing a submission from any folder, though it may name its own files by a layout long gone.
+"""Importing a submission's folder as a package.
 
-The folder becomes a package. An absolute import that the submission's source spells out, and that
-nothing else can satisfy, is looked for in and above that folder.
+Public submissions often import their own files by the absolute names that they had in the official
+repository, such as `submissions.my_entry.optimizer`. If nothing else can satisfy such an import, it
+is looked for in and above the submission's folder.
 """
 
 import importlib.abc
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 class Importer(importlib.abc.MetaPathFinder):
-    """Stays in place after `load`, since functions may import too. It comes before all finders."""
+    """Comes before all other finders, and stays after `load`, since functions may import too."""
 
     def __init__(self, folder: Path, package: str) -> None:
         self._folder, self._package = folder, package
@@ -59,13 +60,12 @@ class Importer(importlib.abc.MetaPathFinder):
             raise
 
     def own_sources(self) -> list[sources.Source]:
-        """The files in the folder that have been imported so far."""
+        """Returns the files in the folder that have been imported so far."""
         return [self._sources[p] for p in sorted(self._sources) if self._folder in p.parents]
 
     def _install(self) -> None:
         aliases.install()
-        for earlier in [finder for finder in sys.meta_path if isinstance(finder, Importer)]:
-            earlier._uninstall()
+        uninstall()
         sys.meta_path.insert(0, self)
         sys.meta_path.append(self._last_resort)
         # Last, so that a file of the submission's cannot take the place of a library.
@@ -151,7 +151,7 @@ class Importer(importlib.abc.MetaPathFinder):
         return self._map(name, found[0]) if found else None
 
     def _old_name_of_folder(self, module: str) -> str | None:
-        """`a.b.c` of `a.b.c.d`, if the folder is called c and has a d."""
+        """Returns `a.b.c` for `a.b.c.d`, if the folder is called c and has a module d."""
         parts = module.split(".")
         for end, part in enumerate(parts, 1):
             if part == self._folder.name and (
@@ -164,6 +164,12 @@ class Importer(importlib.abc.MetaPathFinder):
         _log.info("Importing %s from %s.", name, place)
         self._mapped[name] = ".".join([self._package, *place.relative_to(self._folder).parts])
         return aliases.alias(name, self._mapped[name])
+
+
+def uninstall() -> None:
+    """Forgets the submission that was imported last, so that the next import starts afresh."""
+    for importer in [finder for finder in sys.meta_path if isinstance(finder, Importer)]:
+        importer._uninstall()
 
 
 class _LastResort(importlib.abc.MetaPathFinder):
@@ -187,7 +193,7 @@ def _is_module(place: Path) -> bool:
 
 
 def _search(folder: Path, name: str, depth: int) -> Iterator[Path]:
-    """The modules of that name in the subfolders. An environment among them is passed over."""
+    """Yields the modules of that name in the subfolders, skipping virtual environments."""
     for child in sorted(folder.glob("*/")) if depth else ():
         if child.name.isidentifier() and not any(child.glob("pyvenv.cfg")):
             if _is_module(child / name):

@@ -1,8 +1,11 @@
-"""From names to workloads, bundled algorithms and backends. The core imports none directly."""
+"""Finds workloads, bundled algorithms and backends by name.
+
+Workloads and algorithms are plug-ins: a folder is its own registration, and nothing else in the
+core imports one.
+"""
 
 import dataclasses
 import functools
-import hashlib
 import importlib
 import importlib.util
 import pkgutil
@@ -10,15 +13,19 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.compat import aliases
+from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError, unknown_name
+from algorithmic_efficiency.loading import source_hash
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
-# The name of each framework, which is also that of its extra, and the module that it is.
-# With the modules that each needs, its own first.
-FRAMEWORKS = {"pytorch": ("torch",), "jax": ("jax", "flax", "optax")}
+if TYPE_CHECKING:
+    from algorithmic_efficiency.backends.base import Backend
+
 _OWN_PACKAGE = "_algoeff_workload_"
 
 
@@ -33,7 +40,7 @@ def _folders(package: str) -> dict[str, Path]:
 
 @functools.cache
 def workloads() -> dict[str, WorkloadSpec]:
-    """Every workload by name. A folder under workloads/ registers those in its `SPECS`."""
+    """Returns every bundled workload by name. Each folder lists its own in `SPECS`."""
     return {
         spec.name: spec
         for folder in _folders("workloads")
@@ -41,14 +48,30 @@ def workloads() -> dict[str, WorkloadSpec]:
     }
 
 
-def workload(name: str) -> WorkloadSpec:
-    """A bundled workload by its name, or a user's as `FOLDER` or `FOLDER:NAME`."""
-    if name in workloads():
-        return workloads()[name]
-    for text, member in ((name, ""), name.rpartition(":")[::2]):
-        if text and (folder := Path(text).expanduser()).is_dir():
-            return _own_workload(folder.resolve(), member)
-    raise unknown_name("workload", name, workloads())
+def workload(text: str) -> WorkloadSpec:
+    """Returns the workload that --workload means: a bundled name, FOLDER or FOLDER:NAME."""
+    if text in workloads():
+        return workloads()[text]
+    if found := _own_folder(text):
+        return _own_workload(*found)
+    raise unknown_name("workload", text, workloads())
+
+
+def absolute_workload(text: str) -> str | None:
+    """Returns --workload so that it works from any working folder. None if it names nothing."""
+    if text in workloads():
+        return text
+    if found := _own_folder(text):
+        return f"{found[0]}:{found[1]}" if found[1] else str(found[0])
+    return None
+
+
+def _own_folder(text: str) -> tuple[Path, str] | None:
+    """Returns the folder and the name in FOLDER:NAME. The name is empty if there is none."""
+    for path, member in ((text, ""), text.rpartition(":")[::2]):
+        if path and (folder := Path(path).expanduser()).is_dir():
+            return folder.resolve(), member
+    return None
 
 
 def _own_workload(folder: Path, member: str) -> WorkloadSpec:
@@ -58,12 +81,9 @@ def _own_workload(folder: Path, member: str) -> WorkloadSpec:
             f"choose from: {', '.join(workloads())}."
         )
     aliases.install()
-    digest = hashlib.sha256()
-    for path in sorted(folder.glob("*.py")):
-        digest.update(path.read_bytes())
-    source_hash = digest.hexdigest()[:16]
+    hashed = source_hash.of_files(folder.glob("*.py"))
     found = importlib.util.spec_from_file_location(
-        _OWN_PACKAGE + source_hash, folder / "__init__.py", submodule_search_locations=[str(folder)]
+        _OWN_PACKAGE + hashed, folder / "__init__.py", submodule_search_locations=[str(folder)]
     )
     assert found is not None and found.loader is not None
     package = sys.modules[found.name] = importlib.util.module_from_spec(found)
@@ -77,7 +97,7 @@ def _own_workload(folder: Path, member: str) -> WorkloadSpec:
         raise unknown_name(f"workload in {folder}", member, by_name)
     spec = by_name[member] if member else specs[0]
     _check_own(spec)
-    return dataclasses.replace(spec, source_hash=source_hash)
+    return dataclasses.replace(spec, source_hash=hashed)
 
 
 def _check_own(spec: WorkloadSpec) -> None:
@@ -97,7 +117,7 @@ def _check_own(spec: WorkloadSpec) -> None:
 
 
 def workload_module(spec: WorkloadSpec, module: str) -> ModuleType:
-    """One of the workload's `prepare`, `data`, `pytorch_model` and `jax_model`."""
+    """Imports the workload's `prepare`, `data`, `pytorch_model` or `jax_model`."""
     if spec.source_hash is None:
         return importlib.import_module(f"algorithmic_efficiency.workloads.{spec.base}.{module}")
     name = f"{_OWN_PACKAGE}{spec.source_hash}.{module}"
@@ -108,14 +128,16 @@ def workload_module(spec: WorkloadSpec, module: str) -> ModuleType:
 
 
 def algorithms() -> dict[str, Path]:
-    """The folder of each bundled algorithm."""
+    """Returns the folder of each bundled algorithm."""
     return _folders("submissions")
 
 
-def backend_module(framework: str) -> ModuleType:
-    """Imports the framework."""
-    return importlib.import_module(f"algorithmic_efficiency.backends.{framework}.backend")
+def start_backend(config: RunConfig, topology: Topology) -> "Backend":
+    """Imports the run's framework, and no other, and joins the other ranks if there are any."""
+    if config.framework == "pytorch":
+        from algorithmic_efficiency.backends.pytorch import backend as pytorch_backend
 
+        return pytorch_backend.start(config, topology)
+    from algorithmic_efficiency.backends.jax import backend as jax_backend
 
-def scoring_module(module: str) -> ModuleType:
-    return importlib.import_module(f"algorithmic_efficiency.scoring.{module}")
+    return jax_backend.start(config, topology)

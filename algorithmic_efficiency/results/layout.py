@@ -52,10 +52,10 @@ def metadata_name(launch: int) -> str:
     return f"meta_data_{launch}.json"
 
 
-def workload_folder(config: RunConfig) -> Path:
-    """Returns the folder that holds a run's trials."""
+def workload_folder(config: RunConfig, workload: str) -> Path:
+    """Returns the folder that holds a run's trials. `workload` is a name, never a path."""
     experiment = Path(config.experiment_dir, config.experiment_name).expanduser()
-    return experiment / workload_name(config.workload, config.framework)
+    return experiment / workload_name(workload, config.framework)
 
 
 def trial_lock(trial_folder: Path) -> Path:

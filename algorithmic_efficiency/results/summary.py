@@ -1,17 +1,20 @@
-"""summary.json: what a trial is, and how it stands."""
+"""summary.json: which trial a folder holds, and how far it has come."""
 
+import contextlib
 import dataclasses
-import json
 import math
 from pathlib import Path
 from typing import Any, Literal
 
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.io import json_files
+from algorithmic_efficiency.io import json_files, text
+from algorithmic_efficiency.results import identity_v1, layout
+from algorithmic_efficiency.results.identity import Identity
+from algorithmic_efficiency.rules import seeds
 
-FORMAT_VERSION = 1
-FILE_NAME = "summary.json"
+FORMAT_VERSION = 2
+_REMEDY = "The file is damaged. Restore it, or choose another --experiment_name."
 
 # "finished" is the end of a trial that has no target, or is not evaluated.
 Status = Literal[
@@ -22,12 +25,18 @@ EndReason = Literal["targets", "budget", "submission", "max_global_steps", "beat
 
 @dataclasses.dataclass(kw_only=True)
 class Summary:
+    # The k of the folder trial_<k>.
     trial: int
-    # --rng_seed, or the number drawn in its place. The trial's own seed follows from it.
+    # The run's base seed: --rng_seed, or the number drawn in its place.
     rng_seed: int
+    # Sets the initial weights, the order of the batches and all other randomness.
+    seed: int
+    # The point of the search space, as the submission gets it. None under self-tuning.
+    point: dict[str, Any] | None
+    # The point, together with any other settings that the submission says it has used.
     hyperparameters: dict[str, Any] | None
     # What has to stay the same when the trial is resumed.
-    identity: dict[str, Any]
+    identity: Identity
     launches: int = 0
     status: Status = "running"
     end_reason: EndReason | None = None
@@ -46,7 +55,7 @@ class Summary:
         return math.inf if self.time_to_target_s is None else self.time_to_target_s
 
     def is_finished(self, config: RunConfig) -> bool:
-        """A trial that a flag cut short goes on once that flag allows it."""
+        """Returns False for a trial that a flag cut short, if `config` lets it go further."""
         if self.end_reason == "max_global_steps":
             return self.global_step >= (config.max_global_steps or math.inf)
         if self.end_reason == "beaten":
@@ -55,26 +64,47 @@ class Summary:
 
     def write(self, folder: Path) -> None:
         fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        json_files.write(folder / FILE_NAME, fields)
+        json_files.write(folder / layout.SUMMARY, fields)
+
+
+@dataclasses.dataclass
+class _Version1:
+    """The fields that version 2 derives its new ones from."""
+
+    trial: int
+    rng_seed: int
+    hyperparameters: dict[str, Any] | None
+    identity: dict[str, Any]
 
 
 def read(folder: Path) -> Summary | None:
-    path = folder / FILE_NAME
+    """Returns the summary of the trial in `folder`, or None if it has none."""
+    path = folder / layout.SUMMARY
     try:
-        fields = json.loads(path.read_bytes())
-        if fields.pop("format_version") > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer release. Upgrade to read it.")
-        return Summary(**fields)
-    except (FileNotFoundError, NotADirectoryError):
+        fields = json_files.read(
+            path, dict[str, Any], limit_mib=16, newest_version=FORMAT_VERSION, remedy=_REMEDY
+        )
+    except text.MissingFileError:
         return None
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is damaged ({error}). Restore it, or choose another --experiment_name."
-        ) from None
+    if fields.get("format_version") == 1:
+        fields |= _new_fields(json_files.validate(fields, _Version1, path, remedy=_REMEDY), folder)
+    return json_files.validate(fields, Summary, path, remedy=_REMEDY)
 
 
-def best_of_others(folder: Path) -> tuple[float, float]:
-    """The fewest seconds and steps to the target among the other trials of this one's study."""
+def _new_fields(old: _Version1, folder: Path) -> dict[str, Any]:
+    identity = identity_v1.with_stable_keys(old.identity)
+    with contextlib.suppress(InputError):
+        metadata = json_files.read(folder / layout.metadata_name(0), dict[str, Any])
+        identity |= {key: metadata.get(name) for key, name in identity_v1.KEYS_IN_METADATA.items()}
+    return {
+        "seed": seeds.of_trial(old.rng_seed, old.trial),
+        "point": old.hyperparameters,
+        "identity": identity,
+    }
+
+
+def fastest_of_others(folder: Path) -> tuple[float, float]:
+    """Returns the fewest seconds, and the fewest steps, in which a sibling trial hit the target."""
     others = [read(other) for other in folder.parent.glob("trial_*") if other != folder]
     hits = [(o.score_s, o.steps_to_target) for o in others if o and o.steps_to_target is not None]
     seconds, steps = zip((math.inf, math.inf), *hits, strict=True)

@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.results.csv_log import CsvLog
+from algorithmic_efficiency.results.layout import EVALUATION_LOG, FULL_LOG
 from algorithmic_efficiency.results.tensorboard import EventWriter
-
-ALL_ROWS = "measurements.csv"
-EVALUATION_ROWS = "eval_measurements.csv"
 
 _log = logging.getLogger(__name__)
 
 
 class TrialLog:
-    """Also the `metrics_logger` that submissions see."""
+    """Writes a trial's rows. Submissions see this object as `workload.metrics_logger`."""
 
     def __init__(
         self,
@@ -28,16 +26,21 @@ class TrialLog:
         reports: bool,
         own_rank: int | None,
     ) -> None:
-        """A later launch than 0 continues at `step`, after the `kept_rows` of each file.
+        """Opens the logs in a trial's folder.
 
-        Only the rank that `reports` writes the official files. With `own_rank`, the rows go to
-        that rank's own file too.
+        Args:
+            folder: The trial's folder.
+            launch: How often the trial has been started before.
+            step: The step after which a resumed trial continues.
+            kept_rows: By file name, the rows that a resumed trial keeps. Later ones move aside.
+            reports: Whether this rank writes the official files.
+            own_rank: If given, the rows also go to a file of this rank's own.
         """
         self._folder = folder
-        names = [ALL_ROWS, EVALUATION_ROWS] if reports else []
+        names = [FULL_LOG, EVALUATION_LOG] if reports else []
         names += [] if own_rank is None else [f"measurements_rank_{own_rank}.csv"]
         self._files = {name: CsvLog(folder / name) for name in names}
-        self._of_all_rows = [file for name, file in self._files.items() if name != EVALUATION_ROWS]
+        self._of_all_rows = [file for name, file in self._files.items() if name != EVALUATION_LOG]
         for name, file in self._files.items():
             # Rows after the checkpoint are about to be made again.
             file.rewind(kept_rows.get(name, 0), folder / f"replaced_{launch}_{name}")
@@ -76,8 +79,8 @@ class TrialLog:
             self._for_wandb.append(row)
 
     def append_evaluation(self, row: Mapping[str, Any]) -> None:
-        if EVALUATION_ROWS in self._files:
-            self._files[EVALUATION_ROWS].append(row)
+        if EVALUATION_LOG in self._files:
+            self._files[EVALUATION_LOG].append(row)
         self.append_scalar_metrics(row, row["global_step"])
         self._send_to_wandb()
 

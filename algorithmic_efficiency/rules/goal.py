@@ -5,6 +5,7 @@ The runner, the scorer and calibration all decide "reached" and "within the budg
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 # A metric's direction follows from the last word of its name, so that a log is enough to tell it.
@@ -103,11 +104,20 @@ class Goal:
         return self.sign * value >= self.sign * target
 
     def beats(self, value: float, target: float | None) -> bool:
-        """Returns whether `value` is strictly better than `target`.
-
-        As in the official runner, a trial stops only once it is beyond its targets.
-        """
+        """Returns whether `value` is strictly better than `target`."""
         return target is not None and self.sign * value > self.sign * target
+
+    def is_past_validation_target(self, metrics: Mapping[str, float]) -> bool:
+        """Returns whether an evaluation is strictly beyond the validation target.
+
+        As in the official runner, a trial stops only once it is strictly beyond both targets.
+        """
+        return self.beats(metrics[f"validation/{self.metric}"], self.validation_target)
+
+    def is_past_test_target(self, metrics: Mapping[str, float]) -> bool:
+        """Returns the same for the test target. True if there is none, or no test result."""
+        value = metrics.get(f"test/{self.metric}")
+        return value is None or self.test_target is None or self.beats(value, self.test_target)
 
     # The name under which `meets_target` was first released.
     hits = meets_target

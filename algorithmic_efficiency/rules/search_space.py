@@ -8,13 +8,14 @@ import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import json_files
 from algorithmic_efficiency.rules import halton, seeds
 
-MAX_BYTES = 1 << 20
+MAX_MIB = 1
 MAX_DEPTH = 16
 
 Point = dict[str, Any]
@@ -23,47 +24,61 @@ _FORMS = '{"min": 0.1, "max": 1, "scaling": "log"} or {"feasible_points": [1, 2]
 _log = logging.getLogger(__name__)
 
 
-def read_points(path: Path, count: int) -> list[Point]:
-    """The points of the first `count` trials; fewer if the file is a shorter list."""
-    with _faults_of(path):
-        return points_of(_read(path), count)
+class SearchSpace:
+    """A list of hyperparameter points, or a range for each hyperparameter.
 
-
-def deal(path: Path, count: int, studies: int, block: int, seed: int) -> list[list[Point]]:
-    """The `count` points of each study. Asking for more studies changes none of the earlier ones.
-
-    Every `block` studies share out, at random, the next quasirandom points. A list of up to `count`
-    points goes whole to every study, and of a longer one each draws its own sample.
+    Args:
+        content: What a search-space file holds. A mistake in it raises InputError.
+        origin: Where it came from, for messages.
     """
 
-    def shuffled(points: list[Point], turn: int) -> list[Point]:
-        return [points[i] for i in seeds.permutation(seeds.derive_seed(seed), turn, len(points))]
+    def __init__(self, content: Any, origin: object) -> None:
+        self._content, self.origin = content, origin
+        with self._reporting_mistakes():
+            _check_values(content)
+            points_of(content, 1)
 
-    with _faults_of(path):
-        space = _read(path)
-        if isinstance(space, list):
-            points = points_of(space, max(count, len(space)))
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(json_files.read(path, object, limit_mib=MAX_MIB), path)
+
+    def first_points(self, count: int) -> list[Point]:
+        """Returns the points of trials 1 to `count`, or fewer if the space is a shorter list."""
+        with self._reporting_mistakes():
+            return points_of(self._content, count)
+
+    def points_by_study(self, count: int, studies: int, block: int, seed: int) -> list[list[Point]]:
+        """Returns `count` points for each study. Asking for more studies changes no earlier one.
+
+        If the space lists `count` points or fewer, every study runs them all. If it lists more,
+        each study runs a random sample. If it has ranges, each `block` of studies takes the next
+        quasirandom points, and they are shuffled among those studies.
+        """
+
+        def shuffled(points: list[Point], turn: int) -> list[Point]:
+            order = seeds.permutation(seeds.derive_seed(seed), turn, len(points))
+            return [points[index] for index in order]
+
+        if isinstance(self._content, list):
+            points = self.first_points(max(count, len(self._content)))
             if len(points) <= count:
                 return [points] * studies
             return [shuffled(points, study)[:count] for study in range(studies)]
         size, blocks = count * block, math.ceil(studies / block)
-        points = points_of(space, size * blocks)
-    pack = [p for turn in range(blocks) for p in shuffled(points[turn * size :][:size], turn)]
-    return [pack[study * count :][:count] for study in range(studies)]
+        points = self.first_points(size * blocks)
+        mixed = [p for turn in range(blocks) for p in shuffled(points[turn * size :][:size], turn)]
+        return [mixed[study * count :][:count] for study in range(studies)]
 
-
-@contextlib.contextmanager
-def _faults_of(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot read the search space {path}: {error.strerror}.") from None
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"Search space {path}: {error}.") from None
+    @contextlib.contextmanager
+    def _reporting_mistakes(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OverflowError) as error:
+            raise InputError(f"Search space {self.origin}: {error}.") from None
 
 
 def points_of(space: Any, count: int) -> list[Point]:
-    """The same for a file's parsed content. A fault in it is a ValueError."""
+    """Returns the first `count` points of a parsed file, and raises ValueError for a mistake."""
     if isinstance(space, list) and space:
         return _listed_points(space, count)
     if isinstance(space, dict) and space:
@@ -75,53 +90,20 @@ def points_of(space: Any, count: int) -> list[Point]:
 
 
 def as_hyperparameters(point: Point | None) -> spec.Hyperparameters:
-    """What submissions get: a named tuple with exactly the point's names, or None."""
+    """Returns what submissions get: a named tuple with exactly the point's names, or None."""
     if point is None:
         return None
     return collections.namedtuple("Hyperparameters", point)(**point)
 
 
-def _read(path: Path) -> Any:
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"the file is over the limit of {MAX_BYTES >> 20} MiB")
-    too_deep = ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
-    try:
-        # Given bytes, json recognises UTF-16 and byte-order marks.
-        space = json.loads(content, object_pairs_hook=_unique, parse_constant=_refuse_constant)
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}). "
-            "JSON needs double quotes, and allows no comments or trailing commas"
-        ) from None
-    except UnicodeDecodeError:
-        raise ValueError("the file is not Unicode text. Save it as UTF-8") from None
-    except RecursionError:
-        raise too_deep from None
-    level = [space]
-    for _ in range(MAX_DEPTH):
-        containers = [v.values() if isinstance(v, dict) else v for v in level]
-        level = [v for c in containers if _is_collection(c) for v in c]
-    if any(map(_is_collection, level)):
-        raise too_deep
-    return space
-
-
-def _is_collection(value: Any) -> bool:
-    return not isinstance(value, str | int | float | None)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result = dict(pairs)
-    if len(result) < len(pairs):
-        name = collections.Counter(name for name, _ in pairs).most_common(1)[0][0]
-        raise ValueError(f"{name!r} appears twice in one object. Keep one")
-    return result
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON number. Write a finite one")
+def _check_values(value: Any, depth: int = 0) -> None:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{json.dumps(value)} is not a JSON number. Write a finite one")
+    if isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+        for member in value.values() if isinstance(value, dict) else value:
+            _check_values(member, depth + 1)
 
 
 def _check_names(names: Mapping[str, Any]) -> None:
@@ -165,7 +147,7 @@ def _drawn_points(space: dict[str, Any], count: int) -> list[Point]:
 
 
 def _value(name: str, rule: Any, u: float) -> Any:
-    """The value at coordinate `u` in [0, 1)."""
+    """Returns the value that lies at the fraction `u`, from 0 to below 1, of the range."""
     if isinstance(rule, dict) and "feasible_points" in rule:
         choices = rule["feasible_points"]
         if not isinstance(choices, list) or not choices:

@@ -1,1 +1,1 @@
-"""Whole studies: many trials, each in processes of its own, on this machine or on Slurm."""
+"""Many trials as one experiment: planning them, keeping their records, and calibration."""

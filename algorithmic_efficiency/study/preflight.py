@@ -1,104 +1,121 @@
 """Finding missing data and broken submissions before the first trial."""
 
 import dataclasses
-import json
+import functools
 import logging
 import math
-import subprocess
-import sys
+import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.data.recipe import External
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.loading import registry
-from algorithmic_efficiency.study import books, processes
-from algorithmic_efficiency.study.design import Design, Entry
-from algorithmic_efficiency.study.slots import Slot
-from algorithmic_efficiency.training import runner
+from algorithmic_efficiency.io import text
+from algorithmic_efficiency.launch.exit_status import exit_status_of
+from algorithmic_efficiency.launch.launcher import Launcher
+from algorithmic_efficiency.launch.slots import Slot
+from algorithmic_efficiency.launch.tasks import RunTask
+from algorithmic_efficiency.loading import finding, registry, submission
+from algorithmic_efficiency.results import identity
+from algorithmic_efficiency.results.identity import Identity
+from algorithmic_efficiency.study.plan import Competitor, StudyPlan
+from algorithmic_efficiency.training import resolved_rules
+from algorithmic_efficiency.training.context import open_data
+from algorithmic_efficiency.training.process import RunProcess
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 _log = logging.getLogger(__name__)
 
 
-def workload_facts(design: Design, may_convert: bool) -> dict[str, dict[str, Any]]:
-    """What must stay the same about each workload. Reports all missing data at once."""
-    template, facts, problems = design.template, {}, []
-    for conditions in design.workloads.values():
-        spec = conditions.spec
+def identify_workloads(plan: StudyPlan, may_convert: bool) -> dict[str, Identity]:
+    """Opens each workload's data, and raises one InputError for all that is missing.
+
+    Unless `may_convert`, a workload whose official folder has yet to be converted is left out.
+    """
+    shared, found, problems = plan.shared, {}, []
+    for rules in plan.workloads.values():
         try:
-            data_hash = _data_hash(spec, template, may_convert)
+            if not may_convert and _needs_conversion(rules.spec, shared):
+                continue
+            data_hash = open_data(shared, rules.spec).content_hash
         except InputError as error:
             problems.append(str(error))
             continue
-        facts[spec.name] = {
-            "the data's content hash": data_hash,
-            "the source hash": spec.source_hash,
-            **dataclasses.asdict(conditions.goal),
-            "--workload_options": sorted(template.workload_options),
-            "--batch_size": template.batch_size,
-            "--eval_splits": template.eval_splits,
-        }
+        data = identity.of_data(data_hash, shared.workload_options, shared.batch_size)
+        found[rules.spec.name] = data | identity.of_task(rules.spec, rules.goal, shared.eval_splits)
     if problems:
         raise InputError("\n".join(dict.fromkeys(problems)))
-    return facts
+    return found
 
 
-def _data_hash(spec: WorkloadSpec, config: RunConfig, may_convert: bool) -> str | None:
-    """None for an official folder that has yet to be converted."""
+def _needs_conversion(spec: WorkloadSpec, config: RunConfig) -> bool:
     preparer = registry.workload_module(spec, "prepare")
     recipe, data_dir = preparer.RECIPES[spec.dataset], Path(config.data_dir)
-    if not may_convert and isinstance(recipe, External):
+    if isinstance(recipe, External):
         try:
             locate.existing_folder(spec, preparer, data_dir)
         except InputError:
             if locate.convertible(recipe, data_dir, {}):
-                return None
+                return True
             raise
-    return runner.open_data(config, spec).content_hash[:16]
+    return False
 
 
-def submission_facts(design: Design, entry: Entry, ranks: int) -> dict[str, Any]:
-    """Imports the submission in another process, and asks it for its batch sizes."""
-    config = dataclasses.replace(design.template, submission_path=entry.path, device="cpu")
+def identify_submission(
+    plan: StudyPlan, competitor: Competitor, launcher: Launcher, slot: Slot, ranks: int
+) -> Identity:
+    """Imports the submission in another process, and checks that its batch sizes suit `ranks`."""
+    run = competitor.task(dataclasses.replace(plan.shared, device="cpu"))
     with tempfile.TemporaryDirectory() as scratch:
-        answer = Path(scratch, "hash")
-        request = {"config": dataclasses.asdict(config), "workloads": list(design.workloads)}
-        done = subprocess.run(
-            [sys.executable, "-m", f"{__package__}.inspection", str(ranks), str(answer)],
-            input=json.dumps(request),
-            env=processes.environment(),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            check=False,
-        )
+        answer, output = Path(scratch, "hash"), Path(scratch, "output")
+        inspect = functools.partial(_inspect, run, list(plan.workloads), ranks, answer)
+        task = functools.partial(exit_status_of, inspect)
+        framework = plan.shared.framework
+        launcher.start(task, framework=framework, ranks=1, slot=slot, output=output).wait()
         if not answer.exists():
-            raise InputError(f"{entry.name} cannot run: {_last_words(done.stdout)}")
-        return {"the source hash": answer.read_text(), "the search space's hash": entry.space_hash}
+            raise InputError(f"{competitor.name} cannot run: {_error_tail(output)}")
+        return Identity(
+            submission_hash=answer.read_text(), search_space_hash=competitor.search_space_hash
+        )
 
 
-def smoke_test(design: Design, entry: Entry, ranks: int, slot: Slot, device: str) -> None:
-    """Two steps and an evaluation on the first workload, or on its mini."""
-    workload, conditions = next(iter(design.workloads.items()))
-    config, spec = design.template, conditions.spec
-    if (
-        not spec.bundled_data
-        and not spec.custom_goal
-        and f"{spec.base}_mini" in registry.workloads()
-    ):
-        spec = registry.workload(workload := f"{spec.base}_mini")
+def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> None:
+    """Runs in that other process, and writes the submission's source hash to `answer`."""
+    config = run.config
+    with RunProcess(config, os.environ) as process:
+        # A submission may ask about its run while it is being imported.
+        process.start_backend()
+        source = run.inline or finding.find_file(config.submission_path, config.framework)
+        functions = submission.load(source)
+        for workload in workloads:
+            spec = resolved_rules.resolve(dataclasses.replace(config, workload=workload)).spec
+            size, stages = functions.batch_size(spec), functions.pipeline_stages(spec)
+            if ranks % stages or size % (ranks // stages):
+                raise InputError(
+                    f"--ranks={ranks} does not suit its batch size of {size} and {stages} pipeline "
+                    f"stage(s) on {spec.name}. Change --ranks or --batch_size."
+                )
+    answer.write_text(functions.source_hash)
+
+
+def smoke_test(
+    plan: StudyPlan, competitor: Competitor, launcher: Launcher, slot: Slot, ranks: int, device: str
+) -> None:
+    """Trains for two steps and evaluates, on the first workload or on its mini."""
+    workload, rules = next(iter(plan.workloads.items()))
+    config, spec = dataclasses.replace(plan.shared, workload=workload), rules.spec
+    if stand_in := _small_stand_in(spec):
+        spec = stand_in
         try:
-            _data_hash(spec, config, may_convert=True)
+            open_data(config, spec)
         except InputError as error:
-            _log.warning("%s is not tried before the study. %s", entry.name, error)
+            _log.warning("%s is not tried before the study. %s", competitor.name, error)
             return
         config = dataclasses.replace(
             config,
+            workload=spec.name,
             benchmark_version=None,
             workload_targets=None,
             workload_options=(),
@@ -106,16 +123,12 @@ def smoke_test(design: Design, entry: Entry, ranks: int, slot: Slot, device: str
             eval_batch_size=None,
         )
     with tempfile.TemporaryDirectory() as scratch:
-        space, log = Path(scratch, "point.json"), Path(scratch, "output")
-        if entry.deals:
-            space.write_text(json.dumps(entry.deals[0][:1]))
+        points, output = competitor.points_by_study, Path(scratch, "output")
         config = dataclasses.replace(
             config,
-            submission_path=entry.path,
-            workload=workload,
             experiment_dir=scratch,
             experiment_name="smoke",
-            tuning_search_space=str(space) if entry.deals else None,
+            tuning_search_space=[points[0][0]] if points else None,
             num_tuning_trials=1,
             max_global_steps=2,
             eval_splits=("validation",),
@@ -123,18 +136,29 @@ def smoke_test(design: Design, entry: Entry, ranks: int, slot: Slot, device: str
             torch_compile=False,
             use_wandb=False,
         )
-        if processes.Processes(config, ranks, slot, log).wait():
+        task = competitor.task(config)
+        processes = launcher.start(
+            task, framework=config.framework, ranks=ranks, slot=slot, output=output
+        )
+        if processes.wait():
             raise InputError(
-                f"{entry.name} fails within two steps of {spec.name}: "
-                f"{_last_words(books.tail(log))}\n"
+                f"{competitor.name} fails within two steps of {spec.name}: {_error_tail(output)}\n"
                 "`algoeff check` tells more. If it can only run on the real workloads or on the "
                 "cluster's nodes, pass --nosmoke_test."
             )
 
 
-def _last_words(output: str) -> str:
-    """The message that ends a process's output, with the place that raised it if there is one."""
-    _, marker, message = f"\n{output}".rpartition("\nerror: ")
+def _small_stand_in(spec: WorkloadSpec) -> WorkloadSpec | None:
+    """Returns the workload with a full-size one's code and bundled data, if there is one."""
+    if spec.bundled_data or spec.custom_goal:
+        return None
+    family = (other for other in registry.workloads().values() if other.base == spec.base)
+    return next((other for other in family if other.bundled_data), None)
+
+
+def _error_tail(output: Path) -> str:
+    """Returns the error that ends a process's output, with the line that raised it if shown."""
+    _, marker, message = f"\n{text.tail(output)}".rpartition("\nerror: ")
     if marker:
         return message.strip()
     lines = message.strip().splitlines()

@@ -1,21 +1,37 @@
-"""Everything that the trials of one launch have in common, checked and ready."""
+"""What all trials of one run share: the rules, the data, the backend and the submission."""
 
 import dataclasses
+import functools
+import logging
+import math
+import time
+from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.backends.base import Backend
 from algorithmic_efficiency.backends.workload import BaseWorkload
+from algorithmic_efficiency.compat import layout as jax_layouts
 from algorithmic_efficiency.config import RunConfig
-from algorithmic_efficiency.data import prefetch
+from algorithmic_efficiency.data import locate, prefetch, test_set
 from algorithmic_efficiency.data.pipeline import Pipeline
+from algorithmic_efficiency.data.store import Prepared
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.loading.finding import Source
 from algorithmic_efficiency.loading.submission import Submission
-from algorithmic_efficiency.training.conditions import Conditions
+from algorithmic_efficiency.results import identity, layout
+from algorithmic_efficiency.results.identity import Identity
+from algorithmic_efficiency.training import hooks
+from algorithmic_efficiency.training.resolved_rules import ResolvedRules
+from algorithmic_efficiency.workload_spec import WorkloadSpec
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class RunContext:
     config: RunConfig
-    conditions: Conditions
+    rules: ResolvedRules
     backend: Backend
     pipeline: Pipeline
     workload_class: type[BaseWorkload]
@@ -24,39 +40,35 @@ class Plan:
     submission: Submission
     batch_size: int
     eval_batch_size: int
+    # The folder that holds the trials.
+    folder: Path
 
     @property
     def unofficial_reason(self) -> str | None:
-        reasons = (*self.conditions.departures, self.pipeline.prepared.unofficial_reason)
+        reasons = (*self.rules.unofficial_reasons, self.pipeline.prepared.unofficial_reason)
         return "; ".join(filter(None, reasons)) or None
 
-    @property
-    def identity(self) -> dict[str, Any]:
-        """What trials must share to stand in one folder, and a resumed one with its start."""
-        config, goal = self.config, self.conditions.goal
+    @functools.cached_property
+    def identity(self) -> Identity:
+        """What the trials in one folder must share, and a resumed trial with its first launch."""
+        config, data_hash = self.config, self.pipeline.prepared.content_hash
         return {
-            "the workload": config.workload,
-            "the workload's source hash": self.conditions.spec.source_hash,
-            "the framework": config.framework,
-            "the submission's source hash": self.submission.source_hash,
-            "the data's content hash": self.pipeline.prepared.content_hash[:16],
-            "the JAX layout": self.jax_layout,
-            "the ruleset": config.tuning_ruleset,
-            "the benchmark version": self.conditions.version.name,
-            "the validation target": goal.validation_target,
-            "the step hint": goal.step_hint,
-            "the batch size": self.batch_size,
-            "the number of ranks": self.backend.topology.world_size,
-            "the number of devices": self.backend.device_count,
-            "the device": self.backend.device_type,
-            "--workload_options": sorted(config.workload_options),
-            "--eval_period_steps": goal.eval_period_steps,
-            "--eval_splits": list(config.eval_splits),
-            "--skip_evals": config.skip_evals,
+            "workload": self.rules.spec.name,
+            "framework": config.framework,
+            "submission_hash": self.submission.source_hash,
+            **identity.of_data(data_hash, config.workload_options, self.batch_size),
+            **identity.of_task(self.rules.spec, self.rules.goal, config.eval_splits),
+            "skip_evals": config.skip_evals,
+            "tuning_ruleset": config.tuning_ruleset,
+            "benchmark_version": self.rules.version.name,
+            "jax_layout": self.jax_layout,
+            "ranks": self.backend.topology.world_size,
+            "devices": self.backend.device_count,
+            "device": self.backend.device_type,
         }
 
     def input_workers(self) -> int:
-        """All ranks must call this together."""
+        """Returns how many threads may make batches. All ranks must call this together."""
         own = prefetch.own_cores()
         share = prefetch.default_workers(own, self.backend.gather(own))
         if self.config.input_workers is not None:
@@ -64,8 +76,8 @@ class Plan:
         # On a CPU, a thread would only take time from the step.
         return 0 if self.backend.device_type == "cpu" else share
 
-    def describe(self, workload: BaseWorkload) -> dict[str, Any]:
-        """The run's part of the metadata."""
+    def metadata(self, workload: BaseWorkload) -> dict[str, Any]:
+        """Returns the run's part of meta_data_<N>.json."""
         properties = {
             **dataclasses.asdict(workload.model_config),
             **{k: v for k, v in vars(workload).items() if isinstance(v, int | float | str | None)},
@@ -74,7 +86,7 @@ class Plan:
         }
         return {
             **{f"workload.{k}": v for k, v in sorted(properties.items()) if not k.startswith("_")},
-            "benchmark_version": self.conditions.version.name,
+            "benchmark_version": self.rules.version.name,
             "tuning_ruleset": self.config.tuning_ruleset,
             "official": self.unofficial_reason is None,
             "unofficial_reason": self.unofficial_reason,
@@ -89,3 +101,77 @@ class Plan:
             "data_hash": self.pipeline.prepared.content_hash,
             **self.backend.describe(),
         }
+
+
+def open_data(config: RunConfig, spec: WorkloadSpec) -> Prepared:
+    """Opens the workload's data, with its separate test set if the run evaluates one."""
+    preparer = registry.workload_module(spec, "prepare")
+    data_dir = Path(config.data_dir).expanduser()
+    prepared = locate.open_data(spec, preparer, data_dir, vars(config))
+    if "test" not in config.eval_splits or config.skip_evals:
+        return prepared
+    return test_set.attach(spec, preparer, prepared, data_dir, config.imagenet_v2_data_dir)
+
+
+def make_context(
+    config: RunConfig, rules: ResolvedRules, prepared: Prepared, source: Source, backend: Backend
+) -> RunContext:
+    """Imports the submission and the model, and checks that they suit the devices."""
+    spec = rules.spec
+    _warn_if_calibrated_otherwise(config, rules, prepared)
+    backend.allow_tf32(rules.version.allows_tf32)
+    if config.append_timestamp:
+        stamp = backend.gather(time.strftime(layout.TIMESTAMP_FORMAT))[0]
+        config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)
+
+    functions = hooks.wrap("load_submission", submission.load)(source)
+    expected_hash = config.submission_hash
+    if expected_hash and not identity.same_submission(expected_hash, functions.source_hash):
+        raise InputError(
+            f"{source} has changed: its source hash was {expected_hash}, and is now "
+            f"{functions.source_hash}. Restore the earlier file."
+        )
+    if (stages := functions.pipeline_stages(spec)) > 1:
+        backend.divide_into_stages(stages)
+    batch_size = functions.batch_size(spec)
+    _check_divisible("batch_size", batch_size, backend)
+    if eval_batch_size := config.eval_batch_size or functions.eval_batch_size(spec):
+        _check_divisible("eval_batch_size", eval_batch_size, backend)
+
+    jax_layout = jax_layouts.choose(config.framework, config.jax_layout, functions.jax_layout)
+    pipeline, workload_class = jax_layouts.adapt(
+        jax_layout,
+        backend,
+        registry.workload_module(spec, "data").Pipeline(spec, prepared),
+        registry.workload_module(spec, f"{config.framework}_model").Workload,
+    )
+    return RunContext(
+        config=config,
+        rules=rules,
+        backend=backend,
+        pipeline=pipeline,
+        workload_class=workload_class,
+        jax_layout=jax_layout,
+        submission=functions,
+        batch_size=batch_size,
+        eval_batch_size=eval_batch_size or spec.eval_batch_size,
+        folder=layout.workload_folder(config, spec.name),
+    )
+
+
+def _warn_if_calibrated_otherwise(config: RunConfig, rules: ResolvedRules, data: Prepared) -> None:
+    """A calibrated target says little about other data, or about a model of another size."""
+    now = identity.of_data(data.content_hash, config.workload_options, config.batch_size)
+    then = {key: rules.calibration.get(key, value) for key, value in now.items()}
+    if changes := identity.describe_changes(then, now):
+        _log.warning("%s was calibrated with other settings:%s", config.workload_targets, changes)
+
+
+def _check_divisible(flag: str, size: int, backend: Backend) -> None:
+    devices = backend.sharding.count
+    if size % devices:
+        raise InputError(
+            f"The {flag.replace('_', ' ')} {size} is not divisible by the {devices} devices. Pass "
+            f"a multiple, such as --{flag}={math.ceil(size / devices) * devices}, or use a "
+            "number of devices that divides it."
+        )

@@ -9,10 +9,12 @@ from typing import Any
 
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results.summary import Summary
-from algorithmic_efficiency.results.trial_log import TrialLog
+from algorithmic_efficiency.rules.search_space import SearchSpace
 from algorithmic_efficiency.training.clock import Clock
-from algorithmic_efficiency.training.context import Plan
-from algorithmic_efficiency.training.loop import Progress
+from algorithmic_efficiency.training.context import RunContext
+from algorithmic_efficiency.training.progress import Progress
+from algorithmic_efficiency.training.records import TrialRecords
+from algorithmic_efficiency.training.resolved_rules import ResolvedRules
 
 _BAR_PERIOD_S = 0.25
 _LINE_PERIOD_S = 60
@@ -22,20 +24,23 @@ _log = logging.getLogger(__name__)
 
 
 class TrialDisplay:
-    """A bar on a terminal, and otherwise a line for each evaluation and each minute.
+    """Shows a bar on a terminal, and elsewhere a line for each evaluation and each minute.
 
     A thread draws it, so that the timed loop does not have to.
     """
 
-    def __init__(self, plan: Plan, progress: Progress, clock: Clock, log: TrialLog | None) -> None:
-        self._conditions, self._progress, self._clock = plan.conditions, progress, clock
-        self._log = log
+    def __init__(self, rules: ResolvedRules, progress: Progress, records: TrialRecords) -> None:
+        self._rules, self._progress, self._records = rules, progress, records
         self._title = ""
         self._bar: Any = None
 
     @contextlib.contextmanager
-    def showing(self, title: str) -> Iterator[None]:
-        self._title = title
+    def showing(self, title: str, clock: Clock) -> Iterator[None]:
+        """Shows the progress while the block runs, unless this rank is quiet."""
+        if terminal.is_quiet():
+            yield
+            return
+        self._title, self._clock = title, clock
         done = threading.Event()
 
         def redraw() -> None:
@@ -57,46 +62,49 @@ class TrialDisplay:
             if self._bar is not None:
                 self._draw()
 
-    def evaluated(self) -> None:
+    def show_evaluation(self) -> None:
         if self._title and self._bar is None:
             self._draw()
 
     def _draw(self) -> None:
-        progress, conditions, goal = self._progress, self._conditions, self._conditions.goal
-        if goal.budget_steps:
-            spent, budget, unit = float(progress.counted_steps), conditions.budget_steps, "steps"
+        progress, budget, goal = self._progress, self._rules.budget, self._rules.goal
+        if budget.counts_steps:
+            spent, limit, unit = float(progress.counted_steps), budget.steps, "steps"
         else:
-            spent, budget, unit = self._clock.submission_s(), conditions.budget_s, "s"
-        latest = progress.eval_results[-1][1] if progress.eval_results else {}
+            spent, limit, unit = self._clock.submission_s(), budget.seconds, "s"
         parts = [f"step {progress.global_step}"]
-        if self._log is not None and self._log.latest_loss is not None:
-            parts.append(f"loss {self._log.latest_loss:.4g}")
-        if latest:
+        if self._records.latest_loss is not None:
+            parts.append(f"loss {self._records.latest_loss:.4g}")
+        if latest := progress.last_row:
             target = "" if goal.validation_target is None else f" / {goal.validation_target:g}"
             name = _SHORT_NAMES.get(goal.metric, goal.metric)
             parts.append(f"{name} {latest[f'validation/{goal.metric}']:.4f}{target}")
-        parts.append(f"{max(budget - spent, 0):.0f} {unit} left")
+        parts.append(f"{max(limit - spent, 0):.0f} {unit} left")
         if self._bar is None:
             _log.info("%s: %s", self._title, ", ".join(parts))
         else:
-            self._bar.n = min(spent / budget, 1)
+            self._bar.n = min(spent / limit, 1)
             self._bar.set_description_str(", ".join(parts))
 
 
-def describe_run(plan: Plan) -> str:
-    config, conditions, goal = plan.config, plan.conditions, plan.conditions.goal
-    budget = f"{conditions.budget_steps} steps" if goal.budget_steps else f"{conditions.budget_s} s"
+def describe_run(context: RunContext, space: SearchSpace | None) -> str:
+    """Returns the lines with which a run begins."""
+    config, rules, goal = context.config, context.rules, context.rules.goal
+    budget = f"{rules.budget.steps} steps" if goal.budget_steps else f"{rules.budget.seconds} s"
     target = f"validation {goal.metric} {goal.validation_target}"
     if goal.validation_target is None:
         target = "none (--validation_target sets one)"
+    tuning = "self-tuning" if space is None else "external tuning"
     lines = [
-        f"{config.submission_path} on {config.workload}: {config.framework} on "
-        f"{plan.backend.device_count} x {plan.backend.device_type}, batch size "
-        f"{plan.batch_size}, {config.tuning_ruleset} tuning, version {conditions.version.name}",
+        f"{config.submission_path} on {rules.spec.name}: {config.framework} on "
+        f"{context.backend.device_count} x {context.backend.device_type}, batch size "
+        f"{context.batch_size}, {tuning}, version {rules.version.name}",
         f"Target: {target}. Budget: {budget}.",
     ]
-    if plan.unofficial_reason:
-        lines.append(f"This run is unofficial: {plan.unofficial_reason}.")
+    if space is not None:
+        lines.append(f"Search space: {space.origin}")
+    if context.unofficial_reason:
+        lines.append(f"This run is unofficial: {context.unofficial_reason}.")
     return "\n".join(map(terminal.plain, lines))
 
 
@@ -107,14 +115,15 @@ def describe_point(point: dict[str, Any]) -> str:
     )
 
 
-def describe_results(plan: Plan, summaries: Sequence[Summary]) -> str:
-    points = [summary.hyperparameters or {} for summary in summaries]
+def describe_results(context: RunContext, summaries: Sequence[Summary]) -> str:
+    """Returns the table of trials and the score, with which a run ends."""
+    points = [summary.point or {} for summary in summaries]
     shared = {
         name: value
         for name, value in points[0].items()
         if len(points) > 1 and all(point.get(name) == value for point in points)
     }
-    metric = plan.conditions.goal.metric
+    metric = context.rules.goal.metric
     header = ("trial", "status", f"best {_SHORT_NAMES.get(metric, metric)}", "time to target")
     rows = [
         (
@@ -135,7 +144,7 @@ def describe_results(plan: Plan, summaries: Sequence[Summary]) -> str:
         lines.append(f"Score: {best.time_to_target_s:.2f} s, by trial {best.trial}.")
     elif all(summary.status in ("missed", "diverged") for summary in summaries):
         lines.append("Score: inf s. No trial reached the target.")
-    lines.append(terminal.plain(f"Logs: {plan.config.workload_folder}"))
+    lines.append(terminal.plain(f"Logs: {context.folder}"))
     return "\n".join(lines)
 
 

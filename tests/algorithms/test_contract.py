@@ -42,9 +42,9 @@ SIGNATURES = {
 
 
 def points_of(algorithm):
-    return search_space.read_points(
-        registry.algorithms()[algorithm] / "tuning_search_space.json", 5
-    )
+    return search_space.SearchSpace.read(
+        registry.algorithms()[algorithm] / "tuning_search_space.json"
+    ).first_points(5)
 
 
 @every_algorithm

@@ -49,7 +49,7 @@ def test_it_is_the_bundled_adamw_with_only_official_imports(framework, tmp_path)
     module, bundled = submission.load(path), driver.submission("adamw", framework)
     for name in rules.version("2026").scored:
         assert module.get_batch_size(name) == bundled.get_batch_size(name)
-    (point,) = search_space.read_points(tmp_path / "tuning_search_space.json", 1)
+    (point,) = search_space.SearchSpace.read(tmp_path / "tuning_search_space.json").first_points(1)
     point |= {"learning_rate": 0.05, "warmup_factor": 0.3}
     # The batch is split over the devices, and needs an axis for that.
     init, _ = driver.random_problem({"in": (3, 4), "out": (4,)}, 0)

@@ -18,7 +18,7 @@ from tests.support import ROOT, algoeff
 NEED_A_RUN = {"hyperparameters", "rules", "NaNs", "loss", "compiling", "ranks", "resuming"}
 
 
-def test_a_sound_submission_passes_and_nothing_is_left(tmp_path):
+def test_a_sound_submission_passes_and_nothing_is_left(tmp_path, tmp_path_factory):
     for name in ("own", "tmp"):
         (tmp_path / name).mkdir()
     write(
@@ -39,6 +39,8 @@ def test_a_sound_submission_passes_and_nothing_is_left(tmp_path):
     before = snapshot(tmp_path)
     # The variables of a launcher round the check must not reach its runs.
     env = {"TMPDIR": str(tmp_path / "tmp"), "SLURM_PROCID": "1", "SLURM_NTASKS": "4"}
+    # As on a new machine, where this may be the first command of all.
+    env["ALGOEFF_CACHE_DIR"] = str(tmp_path_factory.mktemp("home") / "no" / "cache")
     report = Report("own", status=0, cwd=tmp_path, env=env)
     report.expect()
     assert report.output.endswith(f"No findings, {len(CHECKS)} passed, 0 not checked.\n")

@@ -28,9 +28,9 @@ def test_generate_search_gives_the_points_of_a_run(tmp_path):
     space = {name: {"min": 0, "max": 1, "scaling": "linear"} for name in "ab"}
     (tmp_path / "space.json").write_text(json.dumps(space))
     points = halton.generate_search(space, 3)
-    assert [point._asdict() for point in points] == search_space.read_points(
-        tmp_path / "space.json", 3
-    )
+    assert [point._asdict() for point in points] == search_space.SearchSpace.read(
+        tmp_path / "space.json"
+    ).first_points(3)
     assert points[0] == pytest.approx((0.2739744372653363, 0.28612427728381884))
     assert halton.generate_search([{"a": 1}, {"a": "x"}], 5) == [(1,), ("x",)]
 

@@ -27,7 +27,7 @@ def test_every_flag_and_choice_is_accepted(tmp_path, command):
     assert STRAY in algoeff(*command.split(), *words, STRAY, cwd=tmp_path, status=2).stderr
 
 
-@pytest.mark.parametrize("word", ["--no_such_flag=1", "--device=abacus", "--batch_size=many"])
+@pytest.mark.parametrize("word", ["--no_such_flag=1", "--batch_size=many"])
 def test_a_bad_flag_is_refused_before_the_stray_word(tmp_path, word):
     assert STRAY not in algoeff("run", word, STRAY, cwd=tmp_path, status=2).stderr
 
@@ -36,6 +36,10 @@ def test_a_bad_flag_is_refused_before_the_stray_word(tmp_path, word):
 def test_every_flag_is_in_the_help(command):
     text = algoeff(*command.split(), "--help").stdout
     assert set(FLAGS[command]) <= set(re.findall(r"^ *--(?:\[no\])?(\w+)", text, re.MULTILINE))
+    # The choices that the help shows are those that the command accepts.
+    shown = dict(re.findall(r"^ *--(\w+)=(\S+)", text, re.MULTILINE))
+    for name, flag in FLAGS[command].items():
+        assert set(flag["choices"] or ()) <= set(shown.get(name, "").split("|"))
 
 
 def test_a_run_records_the_defaults_of_the_release(tmp_path):

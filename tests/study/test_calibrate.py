@@ -5,12 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from algorithmic_efficiency.study import calibration
+from algorithmic_efficiency import rules
+from algorithmic_efficiency.study import target_choice
 from tests.harness import Records, run, timed_goal, write_submission
 from tests.study.support import leaderboard, study
 from tests.support import ROOT, algoeff
 
 GOAL = {"validation_target": 0.99, "budget_steps": 20, "step_hint": 16, "eval_period_steps": 10}
+RISING = rules.goal_in_steps("accuracy", None, steps=40, eval_period=1)
 
 
 def write_goal(folder, name="mnist_mini", **changes):
@@ -20,7 +22,10 @@ def write_goal(folder, name="mnist_mini", **changes):
 
 def test_the_runner_obeys_the_file_and_warns_of_another_calibration(tmp_path):
     path = write_goal(tmp_path, calibration={"workload_options": ["width=9"]})
-    assert "calibrated with workload_options=" in run(tmp_path, workload_targets=path).stderr
+    assert (
+        "--workload_options was ['width=9'], and is now []"
+        in run(tmp_path, workload_targets=path).stderr
+    )
     records = Records(tmp_path)
     assert records.column("global_step") == [1, 10, 20, 30]
     facts = records.json("meta_data_0.json")
@@ -43,26 +48,32 @@ def test_a_bad_goal_is_refused(tmp_path, changes, words):
 
 
 def test_a_timed_trial_stops_once_its_time_passes_the_best(tmp_path):
-    (tmp_path / "space.json").write_text('[{"delay": 0}, {"delay": 0.02}]')
-    # The first trial meets the target at its first evaluation, and is said to have taken 0.5 s.
+    # The first trial takes half a second over one step that really learns the digits. The second
+    # learns nothing, and its next evaluation would come only after 20 seconds.
+    step = """
+    time.sleep(hyperparameters.delay)
+    optimizer = torch.optim.Adam(params.parameters(), 1e-3)
+    for _ in range(hyperparameters.updates):
+        optimizer.zero_grad()
+        logits, _ = workload.model_fn(params, batch, None, spec.ForwardPassMode.TRAIN, rng, True)
+        workload.loss_fn(batch["targets"], logits)["summed"].backward()
+        optimizer.step()
+    """
+    points = [{"delay": 0.5, "updates": 30}, {"delay": 0.02, "updates": 0}]
+    (tmp_path / "space.json").write_text(json.dumps(points))
     settings = {
-        "submission_path": write_submission(tmp_path, "time.sleep(hyperparameters.delay)"),
+        "submission_path": write_submission(tmp_path, step, extra="import torch"),
         "tuning_ruleset": "external",
         "tuning_search_space": tmp_path / "space.json",
         "num_tuning_trials": 2,
-        "before": timed_goal(budget_s=30, eval_period_s=20)
-        + """
-from algorithmic_efficiency.training.trial import Trial
-Trial._hit = lambda self: {"score": 0.5, "counted_steps": 1} if self._summary.trial == 1 else None
-from algorithmic_efficiency.backends.workload import BaseWorkload
-answers = iter([True, False])
-BaseWorkload.has_reached_validation_target = lambda *_: next(answers)
-""",
+        "before": timed_goal(budget_s=30, eval_period_s=20, target=0.3),
     }
     run(tmp_path, "--stop_when_beaten", **settings)
-    second = Records(tmp_path, 2).summary
-    assert second["status"] == "beaten" and second["submission_s"] >= 0.5
-    assert second["global_step"] <= 25
+    first, second = Records(tmp_path).summary, Records(tmp_path, 2).summary
+    assert (first["status"], first["steps_to_target"]) == ("reached", 1)
+    assert second["status"] == "beaten" and second["submission_s"] >= first["time_to_target_s"]
+    # No step began after that time.
+    assert (second["global_step"] - 1) * 0.02 < first["time_to_target_s"]
 
 
 @pytest.mark.parametrize(
@@ -71,14 +82,14 @@ BaseWorkload.has_reached_validation_target = lambda *_: next(answers)
 )
 def test_the_target_is_just_short_of_the_worst_run_at_the_deadline(values, expected):
     steps = np.array([1, 200, 250])
-    curves = [calibration.Curve(steps, np.array([-99, value, 99])) for value in values]
-    assert calibration.reached_by(curves, 200) == expected
+    curves = [target_choice.Curve(RISING, steps, np.array([-99, value, 99])) for value in values]
+    assert target_choice.reached_by_all(curves, 200) == expected
 
 
 def rising(*corners):
     """A curve over a budget of 40 steps, through these steps and values."""
     steps = np.arange(1.0, 41)
-    return calibration.Curve(steps, np.interp(steps, *zip((1, 0), *corners, strict=True)))
+    return target_choice.Curve(RISING, steps, np.interp(steps, *zip((1, 0), *corners, strict=True)))
 
 
 @pytest.mark.parametrize(
@@ -95,10 +106,11 @@ def rising(*corners):
 )
 def test_the_target_keeps_off_a_plateau(runs, expected):
     steady = [rising((5, 99))] * 2
-    assert calibration.choose_level([steady, runs], 40) == expected
+    assert target_choice.choose_level([steady, runs], 40) == expected
 
 
 @pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_calibrated_workload_is_a_benchmark(tmp_path):
     spirals, output = ROOT / "examples" / "spirals", write_goal(tmp_path)
     command = (

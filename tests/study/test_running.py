@@ -75,6 +75,7 @@ def test_additions_run_only_what_is_new_and_each_trial_has_its_own_cores(tmp_pat
 
 
 @slow
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_study_continues(tmp_path, number):
     path = write_obedient(tmp_path, f"open('{tmp_path}/held', 'w').close(); time.sleep(0.5)")

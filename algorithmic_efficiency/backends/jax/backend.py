@@ -154,7 +154,7 @@ class JaxBackend(Backend):
         rows = np.asarray(self._share(padded))[:: len(self.sharding.local)]
         return [pickle.loads(row.tobytes()) for row in rows]
 
-    def vote(self, yes: bool) -> bool:
+    def any_rank(self, yes: bool) -> bool:
         previous, self._ballot = self._ballot, self._share(np.array([yes], np.int32))
         return previous is not None and bool(np.asarray(previous).any())
 

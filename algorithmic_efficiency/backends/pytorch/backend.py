@@ -186,7 +186,7 @@ class PyTorchBackend(Backend):
         dist.all_gather_object(values, value, group=self._control)
         return values
 
-    def vote(self, yes: bool) -> bool:
+    def any_rank(self, yes: bool) -> bool:
         previous, ballot = self._ballot, torch.tensor([int(yes)])
         self._ballot = dist.all_reduce(ballot, group=self._control, async_op=True), ballot
         if previous is None:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from algorithmic_efficiency.backends.evaluation import Evaluator
-from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.loading import finding, registry, submission
 from tests.harness import FRAMEWORKS, Ranks, key, make_workload
 from tests.support import python
 from tests.workloads.librispeech import case
@@ -32,7 +32,7 @@ class Run:
 
     def __init__(self, workload, algorithm, framework, rows):
         self.workload, self.steps = workload, 0
-        self._functions = submission.load(submission.locate(algorithm, framework)[0])
+        self._functions = submission.load(finding.find_file(algorithm, framework))
         self.params, self.state = workload.init_model_fn(key(workload))
         self._batch = workload.place(workload.pipeline.assemble("train", np.arange(rows), rows))
         self._optimizer = self._functions.init_optimizer_state(

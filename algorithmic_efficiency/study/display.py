@@ -1,0 +1,121 @@
+"""What a person sees of a study: its plan, its progress and its status."""
+
+import collections
+import math
+from collections.abc import Iterable
+
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.results.layout import TrialPath
+from algorithmic_efficiency.study.plan import StudyPlan
+from algorithmic_efficiency.study.statuses import Statuses
+from algorithmic_efficiency.study.store import State, StudyStore, TrialStatus
+
+_STATES: tuple[State, ...] = ("done", "running", "queued", "waiting", "failed")
+
+
+def describe_plan(
+    plan: StudyPlan, remaining: Iterable[TrialPath], ranks: int, at_once: int | None
+) -> str:
+    """Returns the plan, with the cost if every remaining trial uses its whole budget."""
+    shared = plan.shared
+    left = collections.Counter(path.workload for path in remaining)
+    each = plan.num_studies * sum(competitor.trials_per_study for competitor in plan.competitors)
+    rows, seconds, steps = [], 0.0, 0.0
+    for rules in plan.workloads.values():
+        goal, budget, count = rules.goal, rules.budget, left[rules.spec.name]
+        if budget.counts_steps:
+            most = min(budget.steps, shared.max_global_steps or math.inf)
+            steps += count * most
+            costs = f"{most:,} steps", f"{count * most:,} steps"
+        else:
+            seconds += count * budget.seconds
+            costs = _duration(budget.seconds), _duration(count * budget.seconds)
+        target = f"{goal.metric} {goal.validation_target:g}"
+        rows.append((rules.spec.name, target, each, count, *costs))
+    tuning = "self-tuning" if shared.tuning_ruleset == "self" else "external tuning"
+    lines = [
+        terminal.plain(
+            f"{', '.join(competitor.name for competitor in plan.competitors)}: "
+            f"{shared.framework}, {tuning}, version {shared.benchmark_version}, "
+            f"{plan.num_studies} {'study' if plan.num_studies == 1 else 'studies'}"
+        ),
+        terminal.table(("workload", "target", "trials", "to run", "budget", "worst case"), rows),
+    ]
+    totals = [f"{steps:,.0f} steps"] if steps or not seconds else []
+    if seconds:
+        totals.append(f"{_duration(seconds)} ({_duration(seconds * ranks)} of one device)")
+    lines.append(
+        f"{left.total()} of {each * len(rows)} trials to run, each on {ranks} device(s), "
+        f"{f'{at_once} at a time' if at_once else 'as Slurm allows'}. "
+        f"Worst case: {' and '.join(totals)}, plus start-up and evaluations."
+    )
+    return "\n".join(lines)
+
+
+def describe_change(path: TrialPath, statuses: Statuses) -> str:
+    """Returns the line that announces one trial's new status."""
+    return terminal.plain(f"[{_counts(statuses.values())}] {path}: {_outcome(statuses[path])}")
+
+
+def describe_status(statuses: Statuses, store: StudyStore) -> str:
+    """Returns a row for each submission and workload, and the trials that run or have failed."""
+    groups = collections.defaultdict(list)
+    for path, status in statuses.items():
+        groups[path.submission, path.workload].append(status)
+    rows = [
+        (
+            *names,
+            sum(_has_reached_target(status) for status in group),
+            *(sum(status.state == state for status in group) for state in _STATES),
+        )
+        for names, group in sorted(groups.items())
+    ]
+    lines = [terminal.table(("submission", "workload", "reached", *_STATES), rows)]
+    lines.append(f"{len(statuses)} trials: {_counts(statuses.values())}.")
+    lines += _details(statuses, store, "running") + _details(statuses, store, "failed")
+    return "\n".join(lines)
+
+
+def describe_unfinished(statuses: Statuses, store: StudyStore) -> list[str]:
+    """Returns a message about the trials that failed, and one about those that were stopped."""
+    states = [status.state for status in statuses.values()]
+    messages = []
+    if failed := states.count("failed"):
+        heading = f"{failed} trial(s) failed. Add --retry_failed to run them again."
+        messages.append("\n".join([heading, *_details(statuses, store, "failed")]))
+    if stopped := len(states) - failed - states.count("done"):
+        messages.append(f"{stopped} trial(s) were stopped. The same command continues them.")
+    return messages
+
+
+def _details(statuses: Statuses, store: StudyStore, state: State) -> list[str]:
+    return [
+        terminal.plain(line)
+        for path, status in statuses.items()
+        if status.state == state
+        for line in (f"{path}: {_outcome(status)}", f"  output: {store.output_file(path)}")
+    ]
+
+
+def _has_reached_target(status: TrialStatus) -> bool:
+    summary = status.summary
+    return status.state == "done" and summary is not None and summary.status == "reached"
+
+
+def _outcome(status: TrialStatus) -> str:
+    summary = status.summary
+    if status.state != "done" or summary is None:
+        return f"{status.state}{f' ({status.detail})' if status.detail else ''}"
+    if summary.time_to_target_s is not None:
+        return f"reached in {summary.time_to_target_s:.1f} s, {summary.steps_to_target} steps"
+    best = summary.best_validation_value
+    return summary.status + ("" if best is None else f", best {best:.4g}")
+
+
+def _counts(statuses: Iterable[TrialStatus]) -> str:
+    counts = collections.Counter(status.state for status in statuses)
+    return ", ".join(f"{counts[s]} {s}" for s in _STATES if counts[s] or s == "done")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} h" if seconds >= 3600 else f"{seconds / 60:.1f} min"

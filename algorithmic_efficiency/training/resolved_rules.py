@@ -1,0 +1,120 @@
+"""The rules that one run follows: its benchmark version's, with the changes its flags ask for."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from algorithmic_efficiency import rules
+from algorithmic_efficiency.config import EVAL_SPLITS, RunConfig
+from algorithmic_efficiency.errors import InputError, unknown_name
+from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.rules import Budget, Goal, targets_file
+from algorithmic_efficiency.workload_spec import WorkloadSpec
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ResolvedRules:
+    spec: WorkloadSpec
+    version: rules.Version
+    goal: Goal
+    # Under the run's ruleset, so it includes the self-tuning factor.
+    budget: Budget
+    # Why the result cannot be compared with others of this version. Empty for an official run.
+    unofficial_reasons: tuple[str, ...]
+    # What `algoeff calibrate` recorded about how it found the goal, if it did.
+    calibration: Mapping[str, Any]
+
+
+def resolve(config: RunConfig) -> ResolvedRules:
+    """Returns the workload, goal and budget of a run. Imports no framework and opens no data."""
+    spec = registry.workload(config.workload)
+    version = rules.version(config.benchmark_version or rules.default_version(spec.name).name)
+    goal = _usual_goal(spec, version)
+    reasons: list[str] = []
+    calibration: Any = {}
+    if spec.name not in version.goals:
+        reasons.append(f"{spec.name} is not a workload of benchmark version {version.name}")
+
+    if config.workload_targets:
+        file = targets_file.read(Path(config.workload_targets).expanduser(), rules.default_goal)
+        for key in file.ignored:
+            _log.warning("Ignored: %s", key)
+        if (stated := file.goal_for_training(spec.name, goal)) != goal:
+            goal = stated
+            reasons.append("--workload_targets")
+        calibration = file.entries[spec.name].calibration
+    if config.workload_options:
+        spec, goal = _apply_workload_options(config.workload_options, spec, goal)
+        reasons.append(f"--workload_options={','.join(config.workload_options)}")
+    if config.validation_target not in (None, goal.validation_target):
+        # The test target belongs to the old validation target, and would keep the run going.
+        goal = dataclasses.replace(
+            goal, validation_target=config.validation_target, test_target=None
+        )
+        reasons.append(f"--validation_target={config.validation_target}")
+    if config.eval_period_steps not in (None, goal.eval_period_steps):
+        goal = dataclasses.replace(goal, eval_period_steps=config.eval_period_steps)
+        reasons.append(f"--eval_period_steps={config.eval_period_steps}")
+    if config.batch_size not in (None, spec.batch_size):
+        spec = dataclasses.replace(spec, batch_size=config.batch_size)
+        reasons.append(f"--batch_size={config.batch_size}")
+    if config.eval_splits != EVAL_SPLITS:
+        reasons.append(f"--eval_splits={','.join(config.eval_splits)}")
+    if config.skip_evals:
+        reasons.append("--skip_evals")
+    if config.stop_when_beaten:
+        reasons.append("--stop_when_beaten")
+
+    return ResolvedRules(
+        spec=spec,
+        version=version,
+        goal=goal,
+        budget=version.budget(goal, config.tuning_ruleset),
+        unofficial_reasons=tuple(reasons),
+        calibration=calibration if isinstance(calibration, dict) else {},
+    )
+
+
+def _usual_goal(spec: WorkloadSpec, version: rules.Version) -> Goal:
+    """Returns the goal before any flag changes it. Only official workloads need their version."""
+    if goal := version.goals.get(spec.name) or spec.custom_goal:
+        return goal
+    home = rules.default_version(spec.name)
+    if not home.is_official:
+        return home.goals[spec.name]
+    valid = sorted(
+        (other.name for other in rules.versions_with([spec.name])), key=list(rules.VERSIONS).index
+    )
+    raise InputError(
+        f"Benchmark version {version.name} has no workload {spec.name}. "
+        f"Set --benchmark_version to one of: {', '.join(valid)}."
+    )
+
+
+def _apply_workload_options(
+    options: Sequence[str], spec: WorkloadSpec, goal: Goal
+) -> tuple[WorkloadSpec, Goal]:
+    current = {**dataclasses.asdict(spec.model), "step_hint": goal.step_hint}
+    changes: dict[str, Any] = {}
+    for option in options:
+        name, _, text = (part.strip() for part in option.partition("="))
+        if name not in current:
+            raise unknown_name(f"option of {spec.name}", name, current)
+        if isinstance(current[name], str):
+            changes[name] = text
+        elif type(current[name]) in (bool, float):
+            raise InputError(f"{name} cannot be set by --workload_options. Add a variant for it.")
+        elif text.isdecimal() and len(text) < 10 and int(text) > 0:
+            changes[name] = int(text)
+        else:
+            raise InputError(
+                f"--workload_options has {option!r}. Write {name}=N with a whole number above 0."
+            )
+    if steps := changes.pop("step_hint", None):
+        budget_steps = steps if goal.budget_steps else None
+        goal = dataclasses.replace(goal, step_hint=steps, budget_steps=budget_steps)
+    return dataclasses.replace(spec, model=dataclasses.replace(spec.model, **changes)), goal

@@ -1,0 +1,142 @@
+"""Calling a submission's functions with the official arguments, and keeping what they return."""
+
+import dataclasses
+import time
+import types
+from typing import Any
+
+from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends.workload import BaseWorkload
+from algorithmic_efficiency.data.streams import InputQueue
+from algorithmic_efficiency.loading.submission import Submission
+from algorithmic_efficiency.rules import seeds
+from algorithmic_efficiency.training import hooks
+from algorithmic_efficiency.training.clock import Clock
+from algorithmic_efficiency.training.progress import Progress
+
+
+@dataclasses.dataclass
+class TrainingState:
+    """The three values that pass from call to call. JAX may donate them, so keep no old ones."""
+
+    optimizer_state: spec.OptimizerState
+    params: spec.ParameterContainer
+    model_state: spec.ModelAuxiliaryState
+
+    def replace_with(self, result: Any, function: str) -> None:
+        """Takes over what the submission's `function` has returned."""
+        try:
+            self.optimizer_state, self.params, self.model_state = result
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"{function} must return (optimizer_state, params, model_state), "
+                f"but returned {result!r:.200}"
+            ) from None
+
+
+class SubmissionCalls:
+    """The submission's part of the loop. All of it is on the submission's clock."""
+
+    def __init__(
+        self,
+        submission: Submission,
+        workload: BaseWorkload,
+        hyperparameters: spec.Hyperparameters,
+        state: TrainingState,
+        *,
+        queue: InputQueue,
+        progress: Progress,
+        clock: Clock,
+        seed: int,
+    ) -> None:
+        self._select = hooks.wrap("data_selection", submission.data_selection)
+        self._update = hooks.wrap("update_params", submission.update_params)
+        prepare = submission.prepare_for_eval
+        self._prepare = prepare and hooks.wrap("prepare_for_eval", prepare)
+        self._workload, self._hyperparameters, self._state = workload, hyperparameters, state
+        self._queue, self._progress, self._clock = queue, progress, clock
+        self._keys = seeds.StepKeys(seed, workload.backend.key_dtype)
+        self._counts_batches = workload.goal.budget.counts_steps
+        self._takes_train_state = submission.takes_train_state
+        self._train_state: dict[str, Any] = {"last_eval_time": 0}
+        self._eval_results: list[tuple[int, dict[str, Any]]] = []
+        self._prepare_arguments: dict[str, Any] = {
+            "workload": workload,
+            "current_params_types": workload.model_params_types,
+            "hyperparameters": hyperparameters,
+            "loss_type": workload.loss_type,
+            "eval_results": self._eval_results,
+        }
+        self._update_arguments = dict(self._prepare_arguments)
+        if self._takes_train_state:
+            self._update_arguments["train_state"] = types.MappingProxyType(self._train_state)
+
+    def step(self) -> None:
+        """Calls data_selection and update_params once, and counts the step."""
+        state, progress, queue = self._state, self._progress, self._queue
+        step, batches_before = progress.global_step, queue.batches_drawn
+        keys = self._keys[step]
+        batch = self._select(
+            self._workload,
+            queue,
+            state.optimizer_state,
+            state.params,
+            state.model_state,
+            self._hyperparameters,
+            step,
+            keys[0],
+        )
+        try:
+            result = self._update(
+                current_param_container=state.params,
+                model_state=state.model_state,
+                batch=batch,
+                optimizer_state=state.optimizer_state,
+                global_step=step,
+                rng=keys[1],
+                **self._update_arguments,
+            )
+        except spec.TrainingCompleteError:
+            progress.declared_complete = True
+        else:
+            state.replace_with(result, "update_params")
+        progress.global_step = step + 1
+        batches = queue.batches_drawn - batches_before if self._counts_batches else 1
+        progress.counted_steps += batches or 1
+        if self._takes_train_state:
+            self._train_state["accumulated_submission_time"] = self._clock.submission_s()
+            self._train_state["last_step_end_time"] = time.time()
+
+    def prepare_for_eval(self) -> None:
+        """Calls the function of that name, if the submission has one."""
+        if self._prepare is None:
+            return
+        state, step = self._state, self._progress.global_step
+        result = self._prepare(
+            current_param_container=state.params,
+            model_state=state.model_state,
+            optimizer_state=state.optimizer_state,
+            global_step=step,
+            rng=self._keys[step - 1][2],
+            **self._prepare_arguments,
+        )
+        state.replace_with(result, "prepare_for_eval")
+
+    def note_end_of_evaluation(self) -> None:
+        self._train_state["last_eval_time"] = time.time()
+
+    def share_progress(self) -> None:
+        """Brings the `eval_results` and `train_state` that the submission sees up to date."""
+        progress, shown = self._progress, self._eval_results
+        # Copies, because the trial's result is read from these rows.
+        shown.extend((step, dict(row)) for step, row in progress.eval_results[len(shown) :])
+        self._train_state.update(
+            validation_goal_reached=progress.validation_goal_reached,
+            test_goal_reached=progress.test_goal_reached,
+            is_time_remaining=True,
+            training_complete=False,
+            accumulated_submission_time=progress.totals.submission,
+            accumulated_eval_time=progress.totals.evaluation,
+            accumulated_logging_time=progress.totals.logging,
+            last_step_end_time=time.time(),
+        )
