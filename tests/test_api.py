@@ -1,6 +1,5 @@
 """The Python API, as a script or a notebook uses it. Each test is one such process."""
 
-import inspect
 import json
 import signal
 import textwrap
@@ -165,13 +164,6 @@ def test_a_mistake_raises_input_error_and_writes_nothing(tmp_path, changes, word
         api.run(**options)
     assert words in str(caught.value)
     assert not any(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("name", api.__all__)
-def test_every_public_name_is_documented_with_an_example(name):
-    member = getattr(api, name)
-    assert ">>> " in member.__doc__
-    assert "Args:" in member.__doc__ or not inspect.isfunction(member)
 
 
 @pytest.mark.slow

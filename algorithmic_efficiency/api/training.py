@@ -58,7 +58,7 @@ def run(*, quiet: bool = False, **options: Any) -> Results:
     config = RunConfig.from_keywords(options)
     with terminal.reporting(quiet):
         folders = runner.run(config, inline)
-        return Results.of_trials(folders[0].parent, folders)
+        return Results.of_trials(config.experiment_dir, folders)
 
 
 @takes_options_of(StudyConfig)
