@@ -51,8 +51,10 @@ def test_the_minis_are_as_described(tmp_path):
     assert labels.shape == (4991, 60)
     assert (labels == -1).mean() == pytest.approx(0.39, abs=0.005)
     benzene = labels[:, molecules.info["tasks"].index("fr_benzene")]
-    graphs = [graph for split in SPLITS for graph in sources.graphs(molecules, split)]
-    aromatic = np.array([sum(atom[7] for atom in graph["node_feat"]) for graph in graphs])
+    atoms = [
+        (molecules.array(f"{s}/node_feat"), molecules.array(f"{s}/node_offsets")) for s in SPLITS
+    ]
+    aromatic = np.concatenate([np.add.reduceat(rows[:, 7], starts[:-1]) for rows, starts in atoms])
     assert aromatic[benzene == 1].min() == 6
     assert [len(digits.array(f"{split}/images")) for split in SPLITS] == [3500, 1000, 500]
     assert all(np.bincount(digits.array(f"{split}/labels")).min() > 30 for split in SPLITS)
@@ -65,12 +67,12 @@ def test_cached_minis_need_no_extras(tmp_path):
 import pathlib, sys
 sys.modules.update(dict.fromkeys(["rdkit", "mlxtend", "pandas", "tensorflow_datasets", "PIL"]))
 from tests.data.sources import open_data
-for name in {MINIS}:
+for name in sys.argv[1:]:
     open_data(name, pathlib.Path("{tmp_path}"))
 """
-    python("-c", script)
-    done = python("-c", script, env={"ALGOEFF_CACHE_DIR": str(tmp_path / "empty")}, status=1)
-    # The first mini that needs one of those.
+    python("-c", script, *MINIS)
+    empty_cache = {"ALGOEFF_CACHE_DIR": str(tmp_path / "empty")}
+    done = python("-c", script, "imagenet_resnet_mini", env=empty_cache, status=1)
     assert "InputError: Reading ImageNet's images needs PIL. Run: pip install" in done.stderr
 
 

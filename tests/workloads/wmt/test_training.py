@@ -38,11 +38,10 @@ def test_packed_rows_hold_each_pair_of_an_epoch_once():
     size, stream, seen = pipeline.size("train"), queue(pipeline, 500, 2), []
     while stream.position < size:
         batch = next(stream)
-        for row, segment in itertools.product(range(500), range(1, 5)):
-            sides = [batch[s][row][batch[f"{s}_segmentation"][row] == segment] for s in SIDES]
-            if not len(sides[0]):
-                continue
-            seen.append([side.tolist() for side in sides])
+        for row, segments in enumerate(batch["inputs_segmentation"].max(axis=1)):
+            for segment in range(1, segments + 1):
+                sides = (batch[s][row][batch[f"{s}_segmentation"][row] == segment] for s in SIDES)
+                seen.append([side.tolist() for side in sides])
     assert len(seen) == stream.position
     single = pipeline.assemble("train", np.arange(size), size)
     pairs = zip(*(single[side].tolist() for side in SIDES), strict=True)
