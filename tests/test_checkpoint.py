@@ -164,3 +164,26 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     (tmp_path / "checkpoint_1" / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="newer release"):
         Checkpoints(tmp_path, make_backend("pytorch")).restore({}, "tests")
+
+
+def test_a_manifest_of_the_wrong_shape_counts_as_damage(tmp_path, caplog):
+    checkpoints = Checkpoints(tmp_path, make_backend("pytorch"))
+    assert checkpoints.save(1, {"x": 1}) and checkpoints.save(2, {"x": 2})
+    (tmp_path / "checkpoint_2" / "manifest.json").write_text('{"format_version": 1, "files": "a"}')
+    assert checkpoints.restore({}, "tests") == {"x": 1}
+    assert "checkpoint_2 is damaged" in caplog.text and "$.files" in caplog.text
+
+
+def test_pruning_keeps_the_newest_checkpoint_and_the_newest_evaluated_one(tmp_path):
+    checkpoints = Checkpoints(tmp_path, make_backend("jax"), keep_all=False)
+
+    def save(step, last_evaluation, pending=False):
+        results = [(last_evaluation, {})]
+        progress = {"global_step": step, "eval_results": results, "evaluation_pending": pending}
+        assert checkpoints.save(step, {"params": {}, "progress": progress})
+        return sorted(int(path.name.partition("_")[2]) for path in tmp_path.iterdir())
+
+    assert save(1, 1) == [1]
+    assert save(3, 1) == [1, 3]
+    assert save(5, 1, pending=True) == [1, 5]
+    assert save(5, 5) == [5]

@@ -2,14 +2,16 @@
 
 import contextlib
 import itertools
+import re
 
 import numpy as np
 import pytest
 
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
+from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.loading import registry
 from tests.harness import FRAMEWORKS, MINIS, BareTraining, make_workload
-from tests.support import python
+from tests.support import DEVICE, python
 
 # Each algorithm on one model, and each model under one algorithm.
 PAIRS = [
@@ -18,6 +20,9 @@ PAIRS = [
 ]
 # No algorithm logs here.
 ORDINARY_STEP = 103
+needs_gpu = pytest.mark.skipif(
+    DEVICE == "cpu", reason="cannot fail on a CPU; set ALGOEFF_TEST_DEVICE=cuda on a GPU"
+)
 
 
 def queue(workload, **settings):
@@ -55,17 +60,88 @@ def test_a_pytorch_step_moves_nothing_to_or_from_the_host(name, algorithm, monke
     assert all(parameter.grad.is_meta for parameter in training.params.parameters())
 
 
+def host_reads_in_jax_steps(workload, training):
+    """Traces two steps. A tracer has no value, so reading one on the host raises an error."""
+    import jax
+
+    def two_steps(params, batch):
+        training.params = params
+        training.step(batch, ORDINARY_STEP - 1)
+        training.step(batch, ORDINARY_STEP)
+        return training.params
+
+    try:
+        program = jax.make_jaxpr(two_steps)(training.params, next(queue(workload)))
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        return [str(error)]
+    # A compiled step reaches the host only through one of these.
+    return re.findall(r"\w+_callback|debug_print", str(program))
+
+
+@pytest.mark.parametrize("algorithm", registry.algorithms())
+def test_a_jax_step_reads_nothing_on_the_host(algorithm):
+    workload = make_workload("mnist_mini", "jax")
+    assert not host_reads_in_jax_steps(workload, BareTraining(workload, algorithm, "jax"))
+
+
+@pytest.mark.parametrize("way", ["float", "numpy", "callback"])
+def test_a_jax_step_that_reads_on_the_host_is_noticed(way):
+    import jax
+
+    read = {"float": float, "numpy": np.asarray, "callback": lambda x: jax.debug.callback(id, x)}
+
+    class Reading(BareTraining):
+        def step(self, batch, number):
+            super().step(batch, number)
+            read[way](jax.tree.leaves(self.params)[0].sum())
+
+    workload = make_workload("mnist_mini", "jax")
+    assert host_reads_in_jax_steps(workload, Reading(workload, "nadamw", "jax"))
+
+
+@needs_gpu
+def test_a_jax_step_passes_the_transfer_guard():
+    import jax
+
+    workload = make_workload("mnist_mini", "jax")
+    training = BareTraining(workload, "nadamw", "jax")
+    with jax.transfer_guard_device_to_host("disallow"):
+        training.step(next(queue(workload)), ORDINARY_STEP)
+        with pytest.raises(Exception, match="Disallowed device-to-host"):
+            np.asarray(jax.tree.leaves(training.params)[0])
+
+
 def test_a_jax_step_reuses_the_memory_of_its_parameters_and_state():
     import jax
 
     workload = make_workload("mnist_mini", "jax")
     training = BareTraining(workload, "nadamw", "jax")
     before = jax.tree.leaves((training.params, training.state.state))
-    with jax.transfer_guard_device_to_host("disallow"):
-        training.step(next(queue(workload)), ORDINARY_STEP)
-    assert all(leaf.is_deleted() for leaf in before)
+    training.step(next(queue(workload)), ORDINARY_STEP)
+    assert before and all(leaf.is_deleted() for leaf in before)
 
 
+@pytest.mark.parametrize("is_late", ["the copy", "the step"])
+def test_pytorch_orders_its_copy_stream_and_the_steps(is_late, monkeypatch):
+    """A step must wait for its batch, and a batch must not overwrite one that is still needed."""
+    from algorithmic_efficiency.backends.pytorch.backend import PyTorchBackend
+    from tests import simulated_cuda
+
+    gpu = simulated_cuda.Gpu(monkeypatch)
+    backend = PyTorchBackend(Topology(), "cuda")
+    wanted, got = [np.full(3, step + 1.0) for step in range(12)], []
+    for step, inputs in enumerate(wanted):
+        gpu.read_later(backend.place_ahead(backend.place, {"inputs": inputs})()["inputs"], got)
+        (copy_stream,) = gpu.copy_streams
+        if is_late == "the step":
+            copy_stream.synchronize()
+        if is_late == "the copy" or step % 4 == 3:
+            gpu.default_stream.synchronize()
+    np.testing.assert_equal(got, wanted)
+    assert copy_stream is not gpu.default_stream and gpu.reused_blocks
+
+
+@needs_gpu
 @pytest.mark.parametrize("is_late", ["the copy", "the step"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_batches_that_are_placed_ahead_arrive_whole(framework, is_late):
@@ -73,8 +149,7 @@ def test_batches_that_are_placed_ahead_arrive_whole(framework, is_late):
     workload = make_workload("imagenet_resnet_mini", framework)
     backend = workload.backend
     wanted = [backend.to_host(batch["inputs"]) for batch in itertools.islice(queue(workload), 30)]
-    side = 64 if backend.device_type == "cpu" else 8192
-    load = backend.place(np.zeros((side, side), np.float32))
+    load = backend.place(np.zeros((8192, 8192), np.float32))
 
     def zero(whose):
         return (load @ load)[0, 0] if whose == is_late else 0
