@@ -146,7 +146,9 @@ def warm_up_then_cosine(optimizer):
 
 
 def wrapped(wrapper):
-    return lambda model: {"optimizer": wrapper(optim.SGD(model.parameters(), 0.1, 0.5), momentum=0.9)}
+    return lambda model: {
+        "optimizer": wrapper(optim.SGD(model.parameters(), 0.1, 0.5), momentum=0.9)
+    }
 
 
 def averaged(model):

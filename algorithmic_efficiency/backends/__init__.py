@@ -1,1 +1,1 @@
-"""One package for each framework. A process imports only one of them."""
+"""One package for each framework. A run imports only the one that it uses."""

@@ -1,4 +1,4 @@
-"""The seam between the harness and a framework. NumPy arrays and plain values cross it."""
+"""The interface between the harness and a framework. It passes NumPy arrays and plain values."""
 
 import abc
 import contextlib
@@ -30,11 +30,13 @@ class Parts(NamedTuple):
 
 
 class Backend(abc.ABC):
-    # The type of a random key's two numbers.
+    """What the harness needs from a framework: devices, arrays and communication."""
+
+    # The dtype of a random key, which is a pair of integers.
     key_dtype: type
     # "cpu", "cuda" or "mps".
     device_type: str
-    # Over all processes.
+    # The number of devices over all processes.
     device_count: int
     sharding: Sharding
     # The rank that writes the logs and shows progress.
@@ -45,10 +47,11 @@ class Backend(abc.ABC):
 
     @property
     def reports(self) -> bool:
+        """Whether this is the reporting rank."""
         return self.topology.rank == self.reporting_rank
 
     def divide_into_stages(self, stages: int) -> None:
-        """Makes the ranks a pipeline of that many stages, with the data sharded within each."""
+        """Arranges the ranks in pipeline stages, and shards the data within each stage."""
         raise InputError(
             f"The submission declares {stages} pipeline stages, which only PyTorch supports. "
             "Remove get_pipeline_stages."
@@ -56,11 +59,11 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:
-        """Library versions and devices, for the metadata."""
+        """Returns the library versions and the devices, for the metadata."""
 
     @abc.abstractmethod
     def allow_tf32(self, allowed: bool) -> None:
-        """For matrix products and convolutions on CUDA. A submission may still choose otherwise."""
+        """Sets whether CUDA's matrix products and convolutions use TF32 by default."""
 
     @abc.abstractmethod
     def wait_for_device(self) -> None:
@@ -68,23 +71,25 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def forget_compilations(self) -> None:
-        """Every trial pays for its own compilation. Otherwise only the first would."""
+        """Clears the compilation caches, so that every trial is charged for its compilation."""
 
     @abc.abstractmethod
     def close(self) -> None:
         """Leaves the process group after a run that ended on all ranks."""
 
     def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
+        """Returns a context that saves a profiler trace in `folder`, if the framework can."""
         return contextlib.nullcontext()
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Seeds the framework's global generators, if it has any."""
 
     def generator_state(self) -> Any:
+        """Returns the state of the framework's global generators, if it has any."""
         return None
 
     def set_generator_state(self, state: Any) -> None:  # noqa: B027
-        pass
+        """Restores the result of `generator_state`."""
 
     # Arrays.
 
@@ -93,7 +98,10 @@ class Backend(abc.ABC):
         """Moves this process's shards of a batch to their devices."""
 
     def place_ahead(self, place: Callable[[Any], Any], batch: Any) -> Callable[[], Any]:
-        """For the thread that made a batch. The step's thread calls the result to get it placed."""
+        """Starts placing a batch, in the thread that made it.
+
+        Returns a function that the training thread calls to get the placed batch.
+        """
         return functools.partial(place, batch)
 
     @abc.abstractmethod
@@ -101,7 +109,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def _to_numpy(self, array: Any) -> np.ndarray:
-        """This process's part of the array. Floats that NumPy lacks become float32."""
+        """Returns this process's part of the array. Float types that NumPy lacks become float32."""
 
     def to_host(self, outputs: Any) -> Any:
         """Copies an array, or any nesting of lists, tuples and mappings of them, to NumPy."""
@@ -119,7 +127,8 @@ class Backend(abc.ABC):
         return nesting.map_leaves(convert, outputs, "outputs")
 
     @abc.abstractmethod
-    def all_finite(self, params: Any) -> bool: ...
+    def all_finite(self, params: Any) -> bool:
+        """Returns whether this process's parameters have no NaN and no infinity."""
 
     # Checkpoints.
 
@@ -165,7 +174,7 @@ class Backend(abc.ABC):
     def _gather(self, value: T) -> list[T]: ...
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in rank order, on every rank. Waits for them all."""
+        """Waits for all ranks, and returns their values in rank order on each of them."""
         return [value] if self.topology.world_size == 1 else self._gather(value)
 
     @abc.abstractmethod

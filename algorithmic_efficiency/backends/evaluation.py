@@ -1,4 +1,4 @@
-"""The one evaluation loop. Every example counts once, however the split is cut and shared out."""
+"""The evaluation loop. Every example counts once, whatever the batch size and the devices."""
 
 import contextlib
 import itertools
@@ -17,6 +17,8 @@ from algorithmic_efficiency.metrics import Rows
 
 
 class Evaluable(Protocol):
+    """The part of a workload that evaluation uses."""
+
     pipeline: Pipeline
     backend: Backend
     num_eval_train_examples: int
@@ -29,6 +31,17 @@ class Evaluable(Protocol):
 
 
 class Evaluator:
+    """Computes a workload's metrics on its splits.
+
+    Args:
+        workload: The workload to evaluate.
+        batch_size: The most examples to evaluate at once, over all devices.
+        splits: The splits to evaluate. Empty ones are skipped.
+        seed: Chooses the sample of the train split.
+        workers: The number of threads that make batches ahead.
+        before_batch: Called before each batch. It may raise to stop the evaluation.
+    """
+
     def __init__(
         self,
         workload: Evaluable,
@@ -39,10 +52,9 @@ class Evaluator:
         workers: int = 0,
         before_batch: Callable[[], None] = lambda: None,
     ) -> None:
-        """`seed` picks the sample of the train split. `before_batch` may raise to give up."""
         self._workload, self._workers, self._before_batch = workload, workers, before_batch
         pipeline, devices = workload.pipeline, workload.backend.sharding.count
-        # Only their lengths and slices are taken, as an array of them all may be too large.
+        # Each split's example indices. A range, where an array of them might be too large.
         self._examples: dict[str, Any] = {
             split: pipeline.train_sample(seed, workload.num_eval_train_examples)
             if split == "train"
@@ -54,7 +66,7 @@ class Evaluator:
         largest = max(map(len, self._examples.values()))
         limit = pipeline.spec.max_eval_shard_size or largest
         self._shard_size = min(math.ceil(min(batch_size, largest) / devices), limit)
-        self._cuts: dict[str, list[slice]] = {}
+        self._shards_by_split: dict[str, list[slice]] = {}
 
     def __call__(self, params: Any, model_state: Any) -> dict[str, float]:
         """Returns the same `<split>/<metric>` values on every rank."""
@@ -67,50 +79,52 @@ class Evaluator:
             results.update({f"{split}/{name}": value for name, value in values.items()})
         return results
 
-    def _indices(self, split: str, cut: slice) -> np.ndarray:
-        chosen = self._examples[split][cut]
+    def _indices(self, split: str, shard: slice) -> np.ndarray:
+        chosen = self._examples[split][shard]
         return np.arange(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
 
-    def _cut(self, split: str) -> list[slice]:
-        """The split's examples in consecutive shards."""
-        if split not in self._cuts:
+    def _shards(self, split: str) -> list[slice]:
+        """Returns the consecutive shards into which the split's examples are divided."""
+        if split not in self._shards_by_split:
             pipeline, size, bounds = self._workload.pipeline, self._shard_size, [0]
             while (start := bounds[-1]) < len(self._examples[split]):
                 offered = self._indices(split, slice(start, start + size))
                 bounds.append(start + pipeline.fit(split, offered, size))
             # Every rank runs the same number of batches, even if its last one is all padding.
             bounds += bounds[-1:] * ((1 - len(bounds)) % self._workload.backend.sharding.count)
-            self._cuts[split] = list(itertools.starmap(slice, itertools.pairwise(bounds)))
-        return self._cuts[split]
+            self._shards_by_split[split] = list(
+                itertools.starmap(slice, itertools.pairwise(bounds))
+            )
+        return self._shards_by_split[split]
 
     def _evaluate(self, split: str, params: Any, model_state: Any) -> dict[str, float]:
         workload = self._workload
         pipeline, backend, sharding = workload.pipeline, workload.backend, workload.backend.sharding
-        metrics, cuts = pipeline.metrics(split), self._cut(split)
+        metrics, slices = pipeline.metrics(split), self._shards(split)
 
         def assemble(first: int) -> dict[int, Batch]:
             return {
                 number: pipeline.assemble(
-                    split, self._indices(split, cuts[number]), self._shard_size
+                    split, self._indices(split, slices[number]), self._shard_size
                 )
                 for number in (first + offset for offset in sharding.local)
             }
 
         collected: dict[int, Rows] = {}
-        batches = map_ahead(assemble, range(0, len(cuts), sharding.count), self._workers)
+        batches = map_ahead(assemble, range(0, len(slices), sharding.count), self._workers)
         with contextlib.closing(batches):
             for shards in batches:
                 self._before_batch()
                 batch = workload.place(streams.as_batch(pipeline, list(shards.values())))
                 outputs = backend.to_host(workload.eval_outputs(params, model_state, batch))
                 for index, (number, shard) in enumerate(shards.items()):
-                    own = _share(outputs, index, len(shards))
-                    count = cuts[number].stop - cuts[number].start
+                    own = _shard_of(outputs, index, len(shards))
+                    count = slices[number].stop - slices[number].start
                     collected[number] = metrics.collect(own, shard, count)
 
         for other in backend.gather(collected):
             collected.update(other)
-        ordered = [collected[number] for number in range(len(cuts))]
+        ordered = [collected[number] for number in range(len(slices))]
 
         def finalize() -> dict[str, float]:
             joined = {name: np.concatenate([rows[name] for rows in ordered]) for name in ordered[0]}
@@ -119,5 +133,6 @@ class Evaluator:
         return backend.on_first_rank(finalize)
 
 
-def _share(outputs: Any, index: int, count: int) -> Any:
+def _shard_of(outputs: Any, index: int, count: int) -> Any:
+    """Returns one of `count` equal parts of each array, along the batch axis."""
     return nesting.map_leaves(lambda array, _: np.split(array, count)[index], outputs)

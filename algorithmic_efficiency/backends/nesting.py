@@ -1,11 +1,11 @@
-"""Walking nested lists, tuples, named tuples and mappings, without a framework."""
+"""Maps over nested lists, tuples, named tuples and mappings, without a framework."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 
 def map_leaves(function: Callable[[Any, str], Any], tree: Any, path: str = "") -> Any:
-    """The same nesting, with each leaf replaced by `function(leaf, its_path)`.
+    """Returns the same nesting, with each leaf replaced by `function(leaf, its_path)`.
 
     Mappings come back as dicts, and tuples without field names as plain tuples.
     """

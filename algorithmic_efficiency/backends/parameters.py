@@ -1,4 +1,4 @@
-"""A parameter's type, from its name, by AlgoPerf's rules for each framework."""
+"""Derives a parameter's type from its name, by AlgoPerf's rules for each framework."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ _FLAX_PROJECTIONS = {
     "value": Type.ATTENTION_V,
     "out": Type.ATTENTION_OUT,
 }
-# The first fragment found decides.
+# The first of these that occurs in the name decides.
 _PYTORCH_ATTENTION = {
     "bias": Type.ATTENTION_BIAS,
     "in_proj": Type.ATTENTION_QKV,
@@ -28,7 +28,7 @@ _PYTORCH_ATTENTION = {
 
 
 def flax_types(shapes: Mapping[str, Any], parents: str = "") -> dict[str, Any]:
-    """The keys are those of the parameters, so that the two trees can be mapped over together."""
+    """Returns a tree of types with the same keys as the parameters."""
     return {
         name: flax_types(child, f"{parents}/{name.lower()}")
         if isinstance(child, Mapping)
@@ -38,7 +38,7 @@ def flax_types(shapes: Mapping[str, Any], parents: str = "") -> dict[str, Any]:
 
 
 def flax_type(parents: str, leaf: str) -> Type:
-    """Both arguments are lower-case. `parents` joins the keys above the leaf."""
+    """Returns a parameter's type from its own key and the joined keys above it, in lower case."""
     is_bias = "bias" in leaf
     if "batchnorm" in parents or "bn" in parents:
         return Type.BATCH_NORM_BIAS if is_bias else Type.BATCH_NORM_SCALE
@@ -57,6 +57,7 @@ def flax_type(parents: str, leaf: str) -> Type:
 
 
 def pytorch_type(name: str) -> Type:
+    """Returns a parameter's type from its name in `named_parameters`."""
     is_bias = "bias" in name
     if "bn" in name:
         return Type.BATCH_NORM_BIAS if is_bias else Type.BATCH_NORM_SCALE

@@ -12,7 +12,10 @@ from algorithmic_efficiency.rules import Goal
 
 
 class BaseWorkload(spec.Workload):
-    """Made anew for each trial. What `spec.Workload` does not list is for the harness."""
+    """The `workload` that a submission gets. Each trial has its own.
+
+    Members that `spec.Workload` does not list are for the harness, not for submissions.
+    """
 
     def __init__(self, pipeline: Pipeline, goal: Goal, backend: Backend) -> None:
         self.pipeline, self.goal, self.backend = pipeline, goal, backend
@@ -37,25 +40,25 @@ class BaseWorkload(spec.Workload):
 
     @abc.abstractmethod
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
-        """Also sets `_shapes_and_types`."""
+        """Returns the initial parameters and model state, and sets `_shapes_and_types`."""
 
     @abc.abstractmethod
     def eval_outputs(
         self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Batch
     ) -> Any:
-        """What the metrics need of a placed batch: arrays whose first axis is the batch's."""
+        """Returns what the metrics need of a batch, as arrays whose first axis is the batch's."""
 
     def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
-        """Raises if an evaluation of these would not be that of one model."""
+        """Raises an error if the devices' parameters do not make up one model."""
 
     def for_evaluation(
         self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState
     ) -> spec.ModelInitState:
-        """From what the submission holds to what `eval_outputs` takes, once an evaluation."""
+        """Converts the parameters and the model state for `eval_outputs`, once for all splits."""
         return params, model_state
 
     def place(self, batch: Batch) -> Batch:
-        """From the pipeline's arrays to what this framework's submissions expect."""
+        """Moves a batch to the devices, in the form that this framework's submissions expect."""
         return self.backend.place(batch)
 
     def init_model_fn(
@@ -106,6 +109,6 @@ class BaseWorkload(spec.Workload):
         imagenet_v2_data_dir: str | None = None,
         global_step: int = 0,
     ) -> dict[str, float]:
-        """The official signature. The data is already open, so the last four are not needed."""
+        """Returns the metrics of all splits. The last four arguments are official, and unused."""
         evaluator = evaluation.Evaluator(self, batch_size=global_batch_size, splits=EVAL_SPLITS)
         return evaluator(params, model_state)

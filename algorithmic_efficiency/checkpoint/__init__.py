@@ -1,1 +1,1 @@
-"""Saving everything that a trial needs to continue exactly, in a format that holds no code."""
+"""Saves and restores all that a trial needs to resume exactly, in a format that holds no code."""

@@ -1,4 +1,4 @@
-"""Which of the two layouts of JAX arrays a submission was written for.
+"""Chooses the layout of JAX arrays that a submission was written for.
 
 Under `jit`, arrays have their natural shapes. Under `pmap`, each has a leading axis of devices.
 """
@@ -22,7 +22,12 @@ _log = logging.getLogger(__name__)
 
 
 def detect(main: Sequence[Source], others: Sequence[Source]) -> str:
-    """`main` is the submission's file, and the one that defines its `update_params`."""
+    """Returns "pmap" or "jit", from the names that the submission's source uses.
+
+    Args:
+        main: The submission's file, and the file that defines its `update_params`.
+        others: Its other files.
+    """
     if any("jax.pmap" in source.names for source in main):
         return "pmap"
     # A library that was copied in may mention pmap in code that never runs.
@@ -32,7 +37,7 @@ def detect(main: Sequence[Source], others: Sequence[Source]) -> str:
 
 
 def choose(framework: str, flag: str, detected: str) -> str | None:
-    """None under PyTorch."""
+    """Returns --jax_layout, or the detected layout if that is "auto". None under PyTorch."""
     if framework != "jax":
         if flag != "auto":
             _log.warning("--jax_layout is ignored: the framework is %s.", framework)
@@ -48,7 +53,7 @@ def choose(framework: str, flag: str, detected: str) -> str | None:
 def adapt(
     layout: str | None, backend: Backend, pipeline: Pipeline, workload_class: type[BaseWorkload]
 ) -> tuple[Pipeline, type[BaseWorkload]]:
-    """The training pipeline and the workload, as a submission of that layout expects them."""
+    """Returns the training pipeline and the workload class that the layout needs."""
     if layout != "pmap":
         return pipeline, workload_class
     # Such a submission splits its key among the local devices, so every process would draw the

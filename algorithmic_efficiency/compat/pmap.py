@@ -1,6 +1,6 @@
 """The `pmap` layout: parameters, model state and training batches have a leading device axis.
 
-Evaluation takes the axis off again, so that its code and its numbers are those of the other layout.
+Evaluation removes the axis, so that it uses the same code and gives the same numbers as with `jit`.
 """
 
 import inspect
@@ -23,9 +23,9 @@ _log = logging.getLogger(__name__)
 
 
 class StackingPipeline:
-    """Stacks shards instead of joining them, so indices into a shard stay local to it.
+    """Stacks the shards along a new axis, so that indices into a shard stay local to it.
 
-    Not a subclass: that would put Pipeline's defaults in place of the workload's own methods.
+    It is not a subclass of Pipeline, whose default methods would hide the workload's own.
     """
 
     def __init__(self, plain: Pipeline) -> None:
@@ -57,11 +57,12 @@ def replicate_along_batch() -> None:
 
 
 def with_device_axis(workload_class: type[BaseWorkload]) -> type[BaseWorkload]:
+    """Returns a subclass whose parameters and model state have a leading device axis."""
     return type(workload_class.__name__, (_DeviceAxis, workload_class), {})
 
 
 class _DeviceAxis:
-    """Goes before a JAX workload among the bases of a class."""
+    """A mixin that adds the device axis. It must precede the JAX workload among the bases."""
 
     param_shapes: Any
 
@@ -74,7 +75,7 @@ class _DeviceAxis:
         self._copies_have_differed = False
 
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
-        # Through the host, so that every leaf gets buffers of its own, to be donated.
+        # Copied through the host, so that every leaf has its own buffers, which can be donated.
         def stack(leaf: jax.Array) -> jax.Array:
             copies = np.stack([np.asarray(leaf)] * jax.device_count())
             return jax.device_put(copies, sharding.along_batch())
@@ -104,7 +105,7 @@ class _DeviceAxis:
 
 
 def without_device_axis(params: Any, model_state: Any) -> tuple[Any, Any]:
-    """The first device's weights, and batch statistics that are averaged over all devices."""
+    """Returns the first device's weights, and the batch statistics averaged over all devices."""
 
     def average(leaf: jax.Array) -> jax.Array:
         return leaf.mean(axis=0) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf[0]

@@ -1,4 +1,4 @@
-"""Functions that JAX has removed, put back for a submission whose source uses them."""
+"""Restores functions that JAX has removed, for a submission whose source uses them."""
 
 import functools
 import logging
@@ -16,9 +16,10 @@ _log = logging.getLogger(__name__)
 
 
 def restore_for(source: Source) -> None:
+    """Adds to JAX the removed functions and keywords that this file uses."""
     moved = [f"tree_{verb}" for verb in _TREE_FUNCTIONS if f"jax.tree_{verb}" in source.names]
     renamed = [old for old in _CLIP_KEYWORDS if f"jax.numpy.clip({old}=)" in source.names]
-    # A file may serve both frameworks, and its JAX half must cost a PyTorch run nothing.
+    # A file may serve both frameworks, and a PyTorch run should not import JAX because of that.
     if not (moved or renamed) or (current.framework == "pytorch" and "jax" not in sys.modules):
         return
     import jax

@@ -1,4 +1,4 @@
-"""What a source file imports and refers to, read from its syntax tree."""
+"""Finds what a source file imports and refers to, from its syntax tree."""
 
 import ast
 import dataclasses
@@ -10,12 +10,13 @@ class Source:
     path: Path
     # The modules that it imports by absolute names.
     imports: frozenset[str]
-    # What it uses of them, by full names: `jnp.clip(x, a_min=0)` gives "jax.numpy",
+    # The full names that it uses from them: `jnp.clip(x, a_min=0)` gives "jax.numpy",
     # "jax.numpy.clip" and "jax.numpy.clip(a_min=)".
     names: frozenset[str]
 
 
 def read(path: Path) -> Source:
+    """Parses a Python file without running it."""
     nodes = list(ast.walk(ast.parse(path.read_bytes(), str(path))))
     imports: set[str] = set()
     bound: dict[str, str] = {}

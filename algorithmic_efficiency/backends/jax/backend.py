@@ -1,4 +1,4 @@
-"""JAX behind the seam: any number of devices for each process, under one mesh."""
+"""The JAX backend: any number of devices for each process, under one mesh."""
 
 import collections
 import contextlib
@@ -31,7 +31,7 @@ class JaxBackend(Backend):
     def __init__(self, topology: Topology, device: str = "auto") -> None:
         super().__init__(topology)
         if device != "auto":
-            # The host stays available for callbacks.
+            # The CPU stays available for host callbacks.
             jax.config.update("jax_platforms", device if device == "cpu" else f"{device},cpu")
         if topology.world_size > 1:
             _join_processes(topology)
@@ -98,7 +98,7 @@ class JaxBackend(Backend):
         if self.topology.world_size > 1:
             return jax.tree.map(self._from_local_part, batch)
         if self.device_type == "cpu":
-            # `device_put` spends 60 µs of Python on each array, which no running step hides here.
+            # `device_put` takes 60 µs for each array, and on a CPU that overlaps with nothing.
             return self._pass_through(batch)
         return jax.device_put(batch, self._along_batch)
 
@@ -116,8 +116,8 @@ class JaxBackend(Backend):
         else:
             shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start)
             host = np.concatenate([shard.data for shard in shards])
-        is_exotic = jnp.issubdtype(host.dtype, jnp.floating) and host.dtype.isbuiltin != 1
-        return host.astype(np.float32) if is_exotic else host
+        is_unknown_to_numpy = jnp.issubdtype(host.dtype, jnp.floating) and host.dtype.isbuiltin != 1
+        return host.astype(np.float32) if is_unknown_to_numpy else host
 
     def all_finite(self, params: Any) -> bool:
         return all(np.isfinite(leaf).all() for leaf in self.to_host(jax.tree.leaves(params)))
@@ -143,13 +143,13 @@ class JaxBackend(Backend):
         return state.flatten(value)
 
     def _share(self, row: np.ndarray) -> jax.Array:
-        """Starts sending `row` to all processes. The result has one for each device."""
+        """Starts an all-gather of `row`. The result has a row for each device."""
         return self._replicate(self._from_local_part(np.tile(row, (len(self.sharding.local), 1))))
 
     def _gather(self, value: T) -> list[T]:
         message = np.frombuffer(pickle.dumps(value), np.uint8)
         longest = int(np.asarray(self._share(np.array([len(message)], np.int32))).max())
-        # Each new length is compiled, so there are few of them. Pickle ignores the padding.
+        # Each new length is compiled, so lengths are powers of two. Pickle ignores the padding.
         padded = np.pad(message, (0, max(4096, 1 << longest.bit_length()) - len(message)))
         rows = np.asarray(self._share(padded))[:: len(self.sharding.local)]
         return [pickle.loads(row.tobytes()) for row in rows]
@@ -163,7 +163,7 @@ def _join_processes(topology: Topology) -> None:
     # torchrun's agent already listens on the port itself.
     address = f"{topology.host}:{topology.port + 1}"
     is_loopback = topology.host in ("localhost", "127.0.0.1")
-    # That service would take SIGTERM for itself.
+    # JAX's preemption service would catch the SIGTERM on which the harness saves a checkpoint.
     jax.config.update("jax_enable_preemption_service", False)
     # A process takes all the GPUs that it sees, unless others on its node see them too.
     shares_gpus = topology.local_world_size > 1 and "SLURM_GPUS_PER_TASK" not in os.environ

@@ -14,13 +14,13 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 def dropout(module: nn.Module, values: jax.Array, rate: float | jax.Array) -> jax.Array:
-    """Unlike `nn.Dropout`, this takes a traced rate."""
+    """Applies dropout. Unlike in `nn.Dropout`, the rate may be a traced value."""
     if isinstance(rate, int | float) and rate == 0:
         return values
     key = module.make_rng("dropout")
     if jax.default_backend() == "cpu" and jax.device_count() == 1:
-        # There the default generator is a loop over whole arrays, and takes eight times as long.
-        # JAX 0.10 cannot divide this one among several devices.
+        # On a CPU the default generator takes eight times as long as Philox.
+        # JAX 0.10 cannot shard Philox over several devices.
         words = jnp.resize(jax.random.key_data(key), (2,))
         key = jax.random.wrap_key_data(words, impl="philox4x32")
     kept = jax.random.bernoulli(key, 1 - rate, values.shape)

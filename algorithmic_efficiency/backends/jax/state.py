@@ -75,7 +75,7 @@ def _from_shards(
 
 def flatten(value: Any) -> Parts | None:
     """Returns the children of a registered pytree node, and None for anything else."""
-    # These are saved by their attributes, since their static fields can change too.
+    # Dataclasses and users' classes are saved by their attributes, as static fields can change too.
     is_library = type(value).__module__.startswith(("flax.", "jax.", "optax."))
     if dataclasses.is_dataclass(value) or (hasattr(value, "__dict__") and not is_library):
         return None

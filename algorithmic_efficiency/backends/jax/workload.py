@@ -1,4 +1,4 @@
-"""What all JAX workloads share. Each supplies a Flax module and a loss."""
+"""The base classes of JAX workloads."""
 
 import abc
 import functools
@@ -18,14 +18,39 @@ from algorithmic_efficiency.data.pipeline import Batch
 
 
 class JaxWorkload(BaseWorkload):
+    """The base class of a workload's JAX half.
+
+    A subclass defines `build_model`, `loss_fn` and `output_layer`. The harness creates it, and adds
+    initialization, sharding and evaluation.
+
+    Args:
+        pipeline: The workload's batches and metrics. Its `spec.model` becomes `self.model_config`.
+        goal: The workload's target and budget.
+        backend: The run's devices and ranks.
+
+    Example:
+        >>> class Regression(nn.Module):
+        ...     @nn.compact
+        ...     def __call__(self, inputs, dropout_rate):
+        ...         return nn.Dense(1, name="head")(inputs).squeeze(-1)
+        >>> class Workload(JaxWorkload):
+        ...     output_layer = "head"
+        ...     def build_model(self):
+        ...         return Regression()
+        ...     def loss_fn(self, label_batch, logits_batch, mask_batch=None, label_smoothing=0.0):
+        ...         return masked_loss((logits_batch - label_batch) ** 2, mask_batch)
+        >>> Workload.__abstractmethods__  # Nothing else is left to define.
+        frozenset()
+    """
+
     # The name of the last layer.
     output_layer: str
 
     @abc.abstractmethod
     def build_model(self) -> nn.Module:
-        """A module that is called with a batch's `inputs` and the dropout rate.
+        """Returns a module that is called with a batch's `inputs` and the dropout rate.
 
-        One with batch norm also takes `use_running_average`, and has a default for it.
+        A module with batch norm also takes `use_running_average`, and has a default for it.
         """
 
     @functools.cached_property
@@ -37,10 +62,12 @@ class JaxWorkload(BaseWorkload):
         return jax.tree.map(jnp.asarray, inputs), 0.0
 
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
-        # This runs once. On a CPU, fully optimising each layer's generator takes many seconds.
-        # Inside a submission's own jit or eval_shape, JAX takes no options.
-        is_own = jax.default_backend() == "cpu" and not isinstance(jnp.ones(2), jax.core.Tracer)
-        options = {"xla_backend_optimization_level": 1} if is_own else None
+        # This runs once, and on a CPU full optimization of the initializers takes many seconds.
+        # JAX refuses compiler options inside a submission's own jit or eval_shape.
+        optimize_less = jax.default_backend() == "cpu" and not isinstance(
+            jnp.ones(2), jax.core.Tracer
+        )
+        options = {"xla_backend_optimization_level": 1} if optimize_less else None
 
         @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
         def init(key: jax.Array) -> Any:
@@ -105,7 +132,28 @@ class JaxWorkload(BaseWorkload):
 
 
 class JaxClassifier(JaxWorkload):
-    """With the softmax cross-entropy of class ids, or of distributions over the classes."""
+    """A `JaxWorkload` whose loss is the softmax cross-entropy.
+
+    The labels may be class ids or distributions over the classes. A subclass defines `build_model`
+    and `output_layer`.
+
+    Args:
+        pipeline: The workload's batches and metrics.
+        goal: The workload's target and budget.
+        backend: The run's devices and ranks.
+
+    Example:
+        >>> class Model(nn.Module):
+        ...     @nn.compact
+        ...     def __call__(self, inputs, dropout_rate):
+        ...         return nn.Dense(3, name="head")(inputs)
+        >>> class Workload(JaxClassifier):
+        ...     output_layer = "head"
+        ...     def build_model(self):
+        ...         return Model()
+        >>> Workload.__abstractmethods__  # Nothing else is left to define.
+        frozenset()
+    """
 
     def loss_fn(
         self,
@@ -122,7 +170,17 @@ class JaxClassifier(JaxWorkload):
 
 
 def masked_loss(losses: jax.Array, mask: jax.Array | None) -> dict[str, jax.Array]:
-    """The result of `loss_fn`, from the unmasked loss of each example."""
+    """Returns the dict that `loss_fn` must return.
+
+    Args:
+        losses: The loss of each example, including the padding.
+        mask: 1 for each real example and 0 for padding, or None if there is no padding.
+
+    Example:
+        >>> result = masked_loss(jnp.array([1.0, 2.0, 4.0]), jnp.array([1, 1, 0]))
+        >>> {name: value.tolist() for name, value in result.items()}
+        {'summed': 3.0, 'n_valid_examples': 2.0, 'per_example': [1.0, 2.0, 0.0]}
+    """
     if mask is None:
         count = jnp.asarray(len(losses), losses.dtype)
     else:

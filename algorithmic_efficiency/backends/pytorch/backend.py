@@ -1,4 +1,4 @@
-"""PyTorch behind the seam: one device for each process, and torch.distributed between them."""
+"""The PyTorch backend: one device for each process, and torch.distributed between them."""
 
 import os
 import sys
@@ -42,7 +42,7 @@ class PyTorchBackend(Backend):
         compile_model: bool | None = False,
         limit_split_size: bool = False,
     ) -> None:
-        """With `compile_model` None, each workload decides."""
+        """If `compile_model` is None, each workload decides whether to use torch.compile."""
         super().__init__(topology)
         if limit_split_size:
             # CUDA's allocator reads this at its first allocation.
@@ -61,7 +61,7 @@ class PyTorchBackend(Backend):
             # Submissions read these too, whichever launcher started the run.
             os.environ.update(topology.torchrun_variables())
             dist.init_process_group("nccl" if self.device_type == "cuda" else "gloo")
-            # The harness's own messages stay on the host, apart from the submission's.
+            # The harness's own messages go through a separate group, on the CPU.
             self._control = dist.new_group(backend="gloo")
         self._ballot: tuple[Any, torch.Tensor] | None = None
 
@@ -82,7 +82,7 @@ class PyTorchBackend(Backend):
         }
 
     def allow_tf32(self, allowed: bool) -> None:
-        # Not `fp32_precision`: once that is set, PyTorch refuses to read these, and entries do.
+        # Not `fp32_precision`: once that is set, reading these raises, and submissions read them.
         if self.device_type == "cuda":
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
@@ -116,7 +116,7 @@ class PyTorchBackend(Backend):
         return nesting.map_leaves(self._place_array, batch)
 
     def place_ahead(self, place: Callable[[Any], Any], batch: Any) -> Callable[[], Any]:
-        """On a stream of its own, the copy overlaps the steps that are running."""
+        """Copies the batch on a CUDA stream of its own, so that it overlaps the running steps."""
         if self.device_type != "cuda":
             return super().place_ahead(place, batch)
         # A new thread starts on GPU 0, and would take memory there for a context.
@@ -130,7 +130,7 @@ class PyTorchBackend(Backend):
             stream.wait_event(arrived)
 
             def reserve(leaf: Any, _path: str) -> None:
-                # Or a later batch could get this memory while a queued step has yet to read it.
+                # Otherwise a later batch could reuse this memory before a queued step has read it.
                 if self.is_array(leaf) and leaf.is_cuda:
                     leaf.record_stream(stream)
 

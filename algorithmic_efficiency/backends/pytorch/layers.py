@@ -1,4 +1,4 @@
-"""Layers that start and behave as Flax's do, which is how the benchmark defines its models."""
+"""Layers with Flax's initializers and defaults, by which the benchmark defines its models."""
 
 import functools
 from collections.abc import Callable

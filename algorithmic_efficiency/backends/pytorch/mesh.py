@@ -19,11 +19,11 @@ def make(device_type: str, stages: int, world_size: int) -> DeviceMesh:
 
 
 def first_rank_of_last_stage(mesh: DeviceMesh) -> int:
-    """The rank that reports, since only the last stage has the loss."""
+    """Returns the rank that reports, since only the last stage has the loss."""
     axis = list(mesh.mesh_dim_names or ()).index(PIPELINE)
     return int(mesh.mesh.select(axis, -1).flatten()[0])
 
 
 def fingerprint(model: torch.nn.Module) -> list[int]:
-    """Equal on ranks that hold the same weights. Integer sums do not depend on their order."""
+    """Returns a checksum of each parameter. It sums integers, so rounding cannot change it."""
     return [int(p.detach().reshape(-1).view(torch.uint8).sum()) for p in model.parameters()]

@@ -1,4 +1,4 @@
-"""What all PyTorch workloads share. Each supplies a module and a loss."""
+"""The base classes of PyTorch workloads."""
 
 import abc
 import logging
@@ -21,18 +21,45 @@ _log = logging.getLogger(__name__)
 
 
 class PyTorchWorkload(BaseWorkload):
+    """The base class of a workload's PyTorch half.
+
+    A subclass defines `build_model`, `loss_fn` and `output_layer`. The harness creates it, and adds
+    seeding, DistributedDataParallel, torch.compile and evaluation.
+
+    Args:
+        pipeline: The workload's batches and metrics. Its `spec.model` becomes `self.model_config`.
+        goal: The workload's target and budget.
+        backend: The run's device and ranks.
+
+    Example:
+        >>> class Regression(nn.Module):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.head = nn.Linear(3, 1)
+        ...     def forward(self, inputs, dropout_rate):
+        ...         return self.head(inputs).squeeze(-1)
+        >>> class Workload(PyTorchWorkload):
+        ...     output_layer = "head"
+        ...     def build_model(self):
+        ...         return Regression()
+        ...     def loss_fn(self, label_batch, logits_batch, mask_batch=None, label_smoothing=0.0):
+        ...         return masked_loss((logits_batch - label_batch) ** 2, mask_batch)
+        >>> Workload.__abstractmethods__  # Nothing else is left to define.
+        frozenset()
+    """
+
     backend: PyTorchBackend
     # The name of the last layer.
     output_layer: str
 
     @property
     def device_mesh(self) -> Any:
-        """With axes "pipeline" and "data" if the submission declares stages, and otherwise None."""
+        """The mesh with axes "pipeline" and "data", or None if the submission has no stages."""
         return self.backend.device_mesh
 
     @abc.abstractmethod
     def build_model(self) -> nn.Module:
-        """A module that is called with a batch's `inputs` and the dropout rate."""
+        """Returns a module that is called with a batch's `inputs` and the dropout rate."""
 
     def parameter_type(self, name: str) -> spec.ParameterType:
         return parameters.pytorch_type(name)
@@ -48,7 +75,7 @@ class PyTorchWorkload(BaseWorkload):
             {name: self.parameter_type(name) for name in named},
         )
         if self.device_mesh is not None:
-            # The submission takes the model apart, and reduces its gradients itself.
+            # The submission splits the model into stages, and reduces its gradients itself.
             self.is_compiled = False
             return model, None
         if self.backend.topology.world_size > 1:
@@ -133,7 +160,30 @@ def _batch_norms(model: nn.Module) -> list[Any]:
 
 
 class PyTorchClassifier(PyTorchWorkload):
-    """With the softmax cross-entropy of class ids, or of distributions over the classes."""
+    """A `PyTorchWorkload` whose loss is the softmax cross-entropy.
+
+    The labels may be class ids or distributions over the classes. A subclass defines `build_model`
+    and `output_layer`.
+
+    Args:
+        pipeline: The workload's batches and metrics.
+        goal: The workload's target and budget.
+        backend: The run's device and ranks.
+
+    Example:
+        >>> class Model(nn.Module):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.head = nn.Linear(2, 3)
+        ...     def forward(self, inputs, dropout_rate):
+        ...         return self.head(nn.functional.dropout(inputs, dropout_rate))
+        >>> class Workload(PyTorchClassifier):
+        ...     output_layer = "head"
+        ...     def build_model(self):
+        ...         return Model()
+        >>> Workload.__abstractmethods__  # Nothing else is left to define.
+        frozenset()
+    """
 
     def loss_fn(
         self,
@@ -149,16 +199,26 @@ class PyTorchClassifier(PyTorchWorkload):
 
 
 class PyTorchImageClassifier(PyTorchClassifier):
-    """For a pipeline whose images have their channels last. The model gets them first."""
+    """A classifier that gets the pipeline's channels-last images with their channels first."""
 
     def place(self, batch: Batch) -> Batch:
         placed = super().place(batch)
-        # On the device, where it costs least.
+        # Transposing is quickest on the device.
         return {**placed, "inputs": placed["inputs"].permute(0, 3, 1, 2).contiguous()}
 
 
 def masked_loss(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, torch.Tensor]:
-    """The result of `loss_fn`, from the unmasked loss of each example."""
+    """Returns the dict that `loss_fn` must return.
+
+    Args:
+        losses: The loss of each example, including the padding.
+        mask: 1 for each real example and 0 for padding, or None if there is no padding.
+
+    Example:
+        >>> result = masked_loss(torch.tensor([1.0, 2.0, 4.0]), torch.tensor([1, 1, 0]))
+        >>> {name: value.tolist() for name, value in result.items()}
+        {'summed': 3.0, 'n_valid_examples': 2.0, 'per_example': [1.0, 2.0, 0.0]}
+    """
     if mask is None:
         count = losses.new_full((), len(losses))
     else:

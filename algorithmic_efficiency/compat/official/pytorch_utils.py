@@ -10,9 +10,14 @@ from algorithmic_efficiency.compat import current
 
 
 def pytorch_setup() -> tuple[bool, int, torch.device, int]:
-    """Whether there is a process group, the rank in it, its device, and the run's number of GPUs.
+    """Returns whether there is a process group, the rank, its device, and the number of GPUs.
 
-    The rank and the number count over all nodes. A run on CPUs has 0 GPUs.
+    The rank and the number of GPUs count over all nodes. A run on CPUs has 0 GPUs.
+
+    Example:
+        >>> use_ddp, rank, device, num_gpus = pytorch_setup()
+        >>> use_ddp, rank
+        (False, 0)
     """
     backend = current.backend
     if isinstance(backend, PyTorchBackend):
@@ -24,7 +29,21 @@ def pytorch_setup() -> tuple[bool, int, torch.device, int]:
 
 
 def pytorch_init(use_pytorch_ddp: bool, rank: int, profiler: object = None) -> None:
-    """Starts the process group for a script of your own. In a run, the harness has done so."""
+    """Starts the process group for a script of your own. In a run it does nothing.
+
+    It also keeps JAX off the GPUs, and turns on cuDNN's benchmark mode.
+
+    Args:
+        use_pytorch_ddp: Whether to start a process group, from torchrun's variables.
+        rank: The index of the GPU to use.
+        profiler: Ignored.
+
+    Example:
+        >>> use_ddp, rank, _, _ = pytorch_setup()
+        >>> pytorch_init(use_ddp, rank)
+        >>> dist.is_initialized() == use_ddp
+        True
+    """
     if current.backend is not None:
         return
     os.environ["JAX_PLATFORMS"] = "cpu"
@@ -36,14 +55,35 @@ def pytorch_init(use_pytorch_ddp: bool, rank: int, profiler: object = None) -> N
 
 
 def sync_ddp_time(time: float, device: torch.device) -> float:
-    """The latest of the ranks' times."""
+    """Returns the largest of the ranks' times. Every rank must call it.
+
+    Args:
+        time: This rank's time.
+        device: This rank's device.
+
+    Example:
+        >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        >>> sync_ddp_time(1.5, torch.device("cpu"))
+        1.5
+        >>> dist.destroy_process_group()
+    """
     latest = torch.tensor(time, dtype=torch.float64, device=device)
     dist.all_reduce(latest, op=dist.ReduceOp.MAX)
     return latest.item()
 
 
 def update_batch_norm_fn(module: torch.nn.Module, update_batch_norm: bool) -> None:
-    """For `Module.apply`: stops or resumes the updates of a layer's running statistics."""
+    """Stops or resumes the updates of a batch norm layer's running statistics.
+
+    Args:
+        module: Any module, as `Module.apply` passes them. Only batch norm layers are changed.
+        update_batch_norm: False sets the momentum to 0, and True puts it back.
+
+    Example:
+        >>> layer = torch.nn.BatchNorm1d(4)
+        >>> layer.apply(lambda module: update_batch_norm_fn(module, False)).momentum
+        0.0
+    """
     if not isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
         return
     if not update_batch_norm:

@@ -14,16 +14,46 @@ _LIMIT = 2**31 - 1
 
 
 def PRNGKey(seed: Any) -> Any:
+    """Returns a random key, which is a pair of integers.
+
+    Args:
+        seed: An integer.
+
+    Example:
+        >>> PRNGKey(0).shape
+        (2,)
+    """
     return _jax_random().PRNGKey(seed) if _uses_jax() else split(seed)[0]
 
 
 def split(seed: Any, num: int = 2) -> Any:
+    """Returns new keys that are independent of each other.
+
+    Args:
+        seed: A key.
+        num: How many keys to return.
+
+    Example:
+        >>> split(PRNGKey(0), 3).shape
+        (3, 2)
+    """
     if _uses_jax():
         return _jax_random().split(seed, num)
     return _generator(seed).randint(_LIMIT, size=(num, 2), dtype=np.int32)
 
 
 def fold_in(seed: Any, data: Any) -> Any:
+    """Returns a new key that depends on a key and a number.
+
+    Args:
+        seed: A key.
+        data: An integer, such as the step or the rank.
+
+    Example:
+        >>> key = PRNGKey(0)
+        >>> np.array_equal(fold_in(key, 1), fold_in(key, 2))
+        False
+    """
     if _uses_jax():
         return _jax_random().fold_in(seed, data)
     return [_generator(seed).randint(_LIMIT, dtype=np.int32), data]
