@@ -120,7 +120,13 @@ class JaxBackend(Backend):
         return host.astype(np.float32) if is_unknown_to_numpy else host
 
     def all_finite(self, params: Any) -> bool:
-        return all(np.isfinite(leaf).all() for leaf in self.to_host(jax.tree.leaves(params)))
+        def local_parts(leaf: Any) -> list[Any]:
+            if not self.is_array(leaf) or leaf.is_fully_replicated:
+                return [leaf]
+            return [shard.data for shard in leaf.addressable_shards]
+
+        parts = (part for leaf in jax.tree.leaves(params) for part in local_parts(leaf))
+        return all(np.isfinite(self.to_host(part)).all() for part in parts)
 
     def dump_array(self, array: Any, *, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
         return state.dump_array(array)
