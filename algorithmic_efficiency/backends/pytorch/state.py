@@ -1,5 +1,6 @@
 """Converts tensors, modules and optimizers to what checkpoints store, and back."""
 
+import itertools
 import sys
 from typing import Any
 
@@ -19,7 +20,7 @@ def dump_tensor(tensor: torch.Tensor, shares_memory: bool) -> tuple[np.ndarray, 
         "dtype": str(tensor.dtype).removeprefix("torch."),
         "shape": list(tensor.shape),
         # Strides can change the order of a sum, and with it the last bit.
-        "axis_order": list(tensor.dim_order()),
+        "axis_order": _axis_order(tensor),
         "on_cpu": tensor.is_cpu,
         "requires_grad": tensor.requires_grad,
     }
@@ -28,6 +29,12 @@ def dump_tensor(tensor: torch.Tensor, shares_memory: bool) -> tuple[np.ndarray, 
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
     flat.view(tensor.shape).copy_(tensor.detach())
     return flat.view(torch.uint8).numpy(), facts
+
+
+def _axis_order(tensor: torch.Tensor) -> list[int]:
+    # `dim_order` is slow, and most tensors have their axes in the usual order.
+    is_usual = all(outer > inner > 0 for outer, inner in itertools.pairwise(tensor.stride()))
+    return list(range(tensor.ndim) if is_usual else tensor.dim_order())
 
 
 def _place_in_storage(tensor: torch.Tensor) -> dict[str, Any]:
