@@ -2,7 +2,9 @@
 
 import copy
 import itertools
+import json
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -272,3 +274,21 @@ def test_a_numpy_view_is_reported(tmp_path, caplog, make):
 
     save_and_restore(tmp_path, {"x": make()}, add_view, {"x": make()})
     assert "The NumPy array view shares memory" in caplog.text
+
+
+def test_a_view_that_the_checkpoint_does_not_place_is_reported(tmp_path, caplog):
+    """Format 1 recorded that tensors share memory, but not where each lies in it."""
+    weights = torch.arange(4.0)
+    checkpoints = Checkpoints(tmp_path, make_backend("pytorch"))
+    assert checkpoints.save(1, {"weights": weights, "tail": weights[2:]})
+    (path,) = tmp_path.glob("*/*.zip")
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    tree = json.loads(members["state.json"])
+    for node in tree.values():
+        del node["facts"]["view"]
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (members | {"state.json": json.dumps(tree)}).items():
+            archive.writestr(name, content)
+    restored = checkpoints.restore({"weights": torch.zeros(4)}, "tests")
+    assert restored["tail"].tolist() == [2, 3] and "tail was a view" in caplog.text

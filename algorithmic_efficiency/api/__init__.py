@@ -5,6 +5,7 @@ Each function takes its command's flags as keywords, with Python values, and rai
 """
 
 from algorithmic_efficiency.api.data import prepare_data
+from algorithmic_efficiency.api.model import build_model, export_model, load_model
 from algorithmic_efficiency.api.results import Results, load_results
 from algorithmic_efficiency.api.scoring import Scores, score
 from algorithmic_efficiency.api.training import calibrate, run, study
@@ -12,7 +13,10 @@ from algorithmic_efficiency.api.training import calibrate, run, study
 __all__ = [
     "Results",
     "Scores",
+    "build_model",
     "calibrate",
+    "export_model",
+    "load_model",
     "load_results",
     "prepare_data",
     "run",
