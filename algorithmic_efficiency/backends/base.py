@@ -179,7 +179,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def any_rank(self, yes: bool) -> bool:
-        """Casts a vote without waiting for it, and says whether any rank's previous one was yes."""
+        """Returns whether any rank passed True to the previous call.
+
+        The answer comes one call late, so that no rank has to wait for the others.
+        """
 
     def on_first_rank(self, function: Callable[[], T]) -> T:
         """Calls `function` on rank 0. Every rank gets its result, or its InputError."""

@@ -60,7 +60,7 @@ class JaxBackend(Backend):
         self._pass_through = jax.jit(
             lambda batch: batch, in_shardings=self._along_batch, out_shardings=self._along_batch
         )
-        self._ballot: jax.Array | None = None
+        self._pending_answer: jax.Array | None = None
         self._replicate = jax.jit(lambda array: array, out_shardings=sharding.replicated())
 
     def describe(self) -> dict[str, Any]:
@@ -161,7 +161,10 @@ class JaxBackend(Backend):
         return [pickle.loads(row.tobytes()) for row in rows]
 
     def any_rank(self, yes: bool) -> bool:
-        previous, self._ballot = self._ballot, self._share(np.array([yes], np.int32))
+        previous, self._pending_answer = (
+            self._pending_answer,
+            self._share(np.array([yes], np.int32)),
+        )
         return previous is not None and bool(np.asarray(previous).any())
 
 

@@ -63,7 +63,7 @@ class PyTorchBackend(Backend):
             dist.init_process_group("nccl" if self.device_type == "cuda" else "gloo")
             # The harness's own messages go through a separate group, on the CPU.
             self._control = dist.new_group(backend="gloo")
-        self._ballot: tuple[Any, torch.Tensor] | None = None
+        self._pending_answer: tuple[Any, torch.Tensor] | None = None
 
     def divide_into_stages(self, stages: int) -> None:
         self.device_mesh = mesh.make(self.device_type, stages, self.topology.world_size)
@@ -96,8 +96,8 @@ class PyTorchBackend(Backend):
 
     def close(self) -> None:
         if dist.is_initialized():
-            if self._ballot is not None:
-                self._ballot[0].wait()
+            if self._pending_answer is not None:
+                self._pending_answer[0].wait()
             dist.destroy_process_group()
 
     def seed(self, seed: int) -> None:
@@ -187,8 +187,8 @@ class PyTorchBackend(Backend):
         return values
 
     def any_rank(self, yes: bool) -> bool:
-        previous, ballot = self._ballot, torch.tensor([int(yes)])
-        self._ballot = dist.all_reduce(ballot, group=self._control, async_op=True), ballot
+        previous, answer = self._pending_answer, torch.tensor([int(yes)])
+        self._pending_answer = dist.all_reduce(answer, group=self._control, async_op=True), answer
         if previous is None:
             return False
         previous[0].wait()
