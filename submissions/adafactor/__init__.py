@@ -1,1 +1,4 @@
-"""Adafactor, with factored second moments, as the benchmark's baseline has it."""
+"""Adafactor, with factored second moments, as in the benchmark's baseline."""
+
+# Raise this when the trajectory changes. See tests/algorithms/revisions.py.
+REVISION = 1

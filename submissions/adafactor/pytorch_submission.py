@@ -20,8 +20,8 @@ class Adafactor(Optimizer[MomentumSettings]):
         weight = rule.newest_weight(t)
         for param, grad in zip(params, grads, strict=True):
             state = self.state[param]
-            moved, self.state[param] = rule.step(self.settings, param, grad, state, rate, weight)
-            param.copy_(moved)
+            updated, self.state[param] = rule.step(self.settings, param, grad, state, rate, weight)
+            param.copy_(updated)
 
 
 define(globals(), SELF_TUNING, Adafactor)

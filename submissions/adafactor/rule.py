@@ -1,6 +1,7 @@
-"""Adafactor's step for one tensor of either framework.
+"""Adafactor's update of one tensor, in either framework.
 
-optax's and PyTorch's are other algorithms: they forget by a power law and scale by the weights.
+The Adafactor of optax and of PyTorch is a different algorithm: its second-moment decay follows a
+power law, and it scales the update by the size of the weights.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ _EPSILON = 1e-30
 
 
 def new_state(shape: tuple[int, ...], zeros: Callable[[Any], Tensor]) -> dict[str, Tensor]:
+    """Returns the initial state. The second moment is factored over the last two axes."""
     if len(shape) < 2:
         return {"m": zeros(shape), "v": zeros(shape)}
     *leading, rows, columns = shape
@@ -25,7 +27,7 @@ def new_state(shape: tuple[int, ...], zeros: Callable[[Any], Tensor]) -> dict[st
 
 
 def newest_weight(t: int) -> float:
-    """Of update `t`, counted from 1, in the second moments. It includes the bias correction."""
+    """Returns the bias-corrected weight of gradient `t` (counted from 1) in the second moment."""
     return (1 - _DECAY) / (1 - _DECAY**t)
 
 
@@ -37,11 +39,12 @@ def step(
     rate: float,
     weight: float,
 ) -> tuple[Tensor, dict[str, Tensor]]:
+    """Returns the new parameter and state. `weight` comes from `newest_weight`."""
     squares = grad * grad + _EPSILON
-    seen = (
+    latest = (
         {"v": squares} if "v" in state else {"rows": squares.mean(-1), "columns": squares.mean(-2)}
     )
-    new = {name: (1 - weight) * state[name] + weight * seen[name] for name in seen}
+    new = {name: (1 - weight) * state[name] + weight * latest[name] for name in latest}
     if "v" in new:
         direction = grad * new["v"] ** -0.5
     else:

@@ -8,9 +8,13 @@ from algorithmic_efficiency.submissions._shared.settings import AdamSettings
 from .settings import SELF_TUNING
 
 
-def adamw(rate: optax.Schedule, settings: AdamSettings) -> optax.GradientTransformation:
+def adamw(learning_rate: optax.Schedule, settings: AdamSettings) -> optax.GradientTransformation:
     return optax.adamw(
-        rate, settings.beta1, settings.beta2, settings.epsilon, weight_decay=settings.weight_decay
+        learning_rate,
+        settings.beta1,
+        settings.beta2,
+        settings.epsilon,
+        weight_decay=settings.weight_decay,
     )
 
 

@@ -8,12 +8,14 @@ from algorithmic_efficiency.submissions._shared.jax_optax import define
 from .settings import SELF_TUNING, AdEMAMixSettings
 
 
-def ademamix(rate: optax.Schedule, settings: AdEMAMixSettings) -> optax.GradientTransformation:
+def ademamix(
+    learning_rate: optax.Schedule, settings: AdEMAMixSettings
+) -> optax.GradientTransformation:
     return optax.contrib.ademamix(
-        rate,
+        learning_rate,
         settings.beta1,
         settings.beta2,
-        # optax counts from 0, and the ramps from 1.
+        # optax counts steps from 0, and these two warm-ups from 1.
         b3=lambda count: settings.beta3_at(count + 1, jnp),
         alpha=lambda count: settings.alpha_at(count + 1, jnp),
         eps=settings.epsilon,

@@ -18,13 +18,13 @@ class AdEMAMix(Optimizer[AdEMAMixSettings]):
     def update(self, params: Tensors, grads: Tensors, rate: float, t: int) -> None:
         settings = self.settings
         m, v, slow = (self.gather(buffer, params) for buffer in self.buffers)
-        roots, scale = update_moments(settings, grads, m, v, t)
+        denominators, scale = update_moments(settings, grads, m, v, t)
         torch._foreach_lerp_(slow, grads, 1 - settings.beta3_at(t))
         # The slow average has no bias correction, so this cancels the one in `scale`.
         weight = settings.alpha_at(t) * settings.corrections(t)[0]
         mixed = torch._foreach_add(m, slow, alpha=weight)
         torch._foreach_mul_(params, 1 - rate * settings.weight_decay)
-        torch._foreach_addcdiv_(params, mixed, roots, -rate * scale)
+        torch._foreach_addcdiv_(params, mixed, denominators, -rate * scale)
 
 
 define(globals(), SELF_TUNING, AdEMAMix)

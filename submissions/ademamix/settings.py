@@ -15,24 +15,24 @@ from algorithmic_efficiency.submissions._shared.settings import (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdEMAMixSettings(AdamSettings):
-    # The slow average, and its weight beside the fast one.
+    # The decay of the slow momentum, and its weight relative to the fast one.
     beta3: Beta
     alpha: NotNegative
     alpha_warmup_steps: Annotated[int, whole_number(1)]
     beta3_warmup_steps: Annotated[int, whole_number(1)]
 
     def alpha_at(self, t: Any, xp: Any = PLAIN) -> Any:
-        """Rises from 0. As with a schedule, `xp` is `jax.numpy` for a traced `t`."""
+        """Returns alpha after a linear warm-up from 0. If JAX traces `t`, `xp` is `jax.numpy`."""
         return self.alpha * xp.minimum(t / float(self.alpha_warmup_steps), 1)
 
     def beta3_at(self, t: Any, xp: Any = PLAIN) -> Any:
-        """Goes from beta1 to beta3, so that the average's half-life grows linearly."""
+        """Returns a decay that rises from beta1 to beta3, with a half-life that grows linearly."""
         first, last = (-1 / math.log2(max(beta, 1e-8)) for beta in (self.beta1, self.beta3))
         progress = xp.minimum(t / float(self.beta3_warmup_steps), 1)
         return 0.5 ** (1 / (first + progress * (last - first)))
 
 
-# The leaderboard's self-tuning entry. Its ramps are longer than any run.
+# The leaderboard's self-tuning entry. Its alpha and beta3 warm-ups are longer than any run.
 SELF_TUNING = AdEMAMixSettings(
     learning_rate=2e-3,
     one_minus_beta1=0.2,

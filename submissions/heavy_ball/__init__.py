@@ -1,1 +1,4 @@
 """SGD with heavy-ball momentum, warm-up and linear decay."""
+
+# Raise this when the trajectory changes. See tests/algorithms/revisions.py.
+REVISION = 1

@@ -8,8 +8,10 @@ from algorithmic_efficiency.submissions._shared.settings import SGDSettings
 from .settings import SELF_TUNING
 
 
-def heavy_ball(rate: optax.Schedule, settings: SGDSettings) -> optax.GradientTransformation:
-    sgd = optax.sgd(rate, settings.beta1)
+def heavy_ball(
+    learning_rate: optax.Schedule, settings: SGDSettings
+) -> optax.GradientTransformation:
+    sgd = optax.sgd(learning_rate, settings.beta1)
     return optax.chain(optax.add_decayed_weights(settings.weight_decay), sgd)
 
 

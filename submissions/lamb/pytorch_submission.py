@@ -18,13 +18,15 @@ class Lamb(Optimizer[AdamSettings]):
 
     def update(self, params: Tensors, grads: Tensors, rate: float, t: int) -> None:
         m = self.gather("m", params)
-        roots, scale = update_moments(self.settings, grads, m, self.gather("v", params), t)
+        denominators, scale = update_moments(self.settings, grads, m, self.gather("v", params), t)
         directions = torch._foreach_mul(params, self.settings.weight_decay)
-        torch._foreach_addcdiv_(directions, m, roots, scale)
-        sizes = torch.stack(torch._foreach_norm(params))
-        lengths = torch.stack(torch._foreach_norm(directions))
-        ratios = torch.where((sizes == 0) | (lengths == 0), 1, sizes / lengths)
-        torch._foreach_mul_(directions, ratios.unbind())
+        torch._foreach_addcdiv_(directions, m, denominators, scale)
+        weight_norms = torch.stack(torch._foreach_norm(params))
+        update_norms = torch.stack(torch._foreach_norm(directions))
+        trust_ratios = torch.where(
+            (weight_norms == 0) | (update_norms == 0), 1, weight_norms / update_norms
+        )
+        torch._foreach_mul_(directions, trust_ratios.unbind())
         torch._foreach_add_(params, directions, alpha=-rate)
 
 

@@ -7,7 +7,7 @@ from algorithmic_efficiency.submissions._shared.settings import Beta, MomentumSe
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LionSettings(MomentumSettings):
-    # The momentum is an average by beta2. beta1 mixes it with the gradient, for the step alone.
+    # The decay of the momentum. beta1 only mixes the momentum with the gradient for the update.
     beta2: Beta
 
 

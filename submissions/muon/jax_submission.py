@@ -13,21 +13,21 @@ from .settings import SELF_TUNING, MuonSettings
 
 
 def muon(settings: MuonSettings, schedule: Schedule) -> Optimizer:
-    companion = nadamw(settings, schedule)
+    fallback = nadamw(settings, schedule)
 
     def new_state(arranged: Arrangement) -> Tree:
         zeros = jnp.zeros(arranged.shape)
-        return zeros if rule.applies_to(arranged.name, arranged.shape) else companion.init(zeros)
+        return zeros if rule.applies_to(arranged.name, arranged.shape) else fallback.init(zeros)
 
-    def move(
+    def update_tensor(
         arranged: Arrangement, param: jax.Array, grad: jax.Array, state: Tree, scalars: Tree
     ) -> tuple[jax.Array, Tree]:
         if not rule.applies_to(arranged.name, arranged.shape):
-            return companion.update(param, grad, state, scalars)
+            return fallback.update(param, grad, state, scalars)
         rate, *_ = scalars
         return rule.step(settings, param, grad, state, rate, outputs_first=arranged.is_transposed)
 
-    return tensor_by_tensor(new_state, move, companion.scalars)
+    return tensor_by_tensor(new_state, update_tensor, fallback.scalars)
 
 
 define(globals(), SELF_TUNING, muon)

@@ -25,10 +25,10 @@ class Muon(Optimizer[MuonSettings]):
                 others.append(param)
                 other_grads.append(grad)
             else:
-                moved, state["m"] = rule.step(
+                updated, state["m"] = rule.step(
                     self.settings, param, grad, state["m"], rate, outputs_first=True
                 )
-                param.copy_(moved)
+                param.copy_(updated)
         if others:
             m, v = self.gather("m", others), self.gather("v", others)
             nadamw(self.settings, others, other_grads, m, v, rate, t)

@@ -1,4 +1,4 @@
-"""Muon's step for one tensor of either framework."""
+"""Muon's update of one tensor, in either framework."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from .settings import MuonSettings
 
 
 def applies_to(name: str, shape: Sequence[int]) -> bool:
+    """Returns whether Muon updates this parameter. NAdamW updates the others."""
     return len(shape) >= 2 and "embed" not in name.lower()
 
 
@@ -20,22 +21,21 @@ def step(
     *,
     outputs_first: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Returns the new parameter and momentum. The matrix is the first axis by all the others."""
+    """Returns the new parameter and momentum. All axes but the first are flattened into one."""
     beta = settings.muon_beta
     m = beta * m + (1 - beta) * grad
     matrix = (beta * m + (1 - beta) * grad if settings.muon_nesterov else m).reshape(len(m), -1)
     rows, columns = matrix.shape
-    # The result is the same either way round, and a wide matrix is less work.
+    # Transposing does not change the result, and a wide matrix is less work.
     matrix = _orthogonalised(matrix.T).T if rows > columns else _orthogonalised(matrix)
     gain = max(1, rows / columns if outputs_first else columns / rows) ** 0.5
     rate = rate * settings.muon_lr_multiplier
-    return (1 - rate * settings.muon_weight_decay) * param - rate * gain * matrix.reshape(
-        m.shape
-    ), m
+    update = rate * gain * matrix.reshape(m.shape)
+    return (1 - rate * settings.muon_weight_decay) * param - update, m
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Five Newton-Schulz iterations, which bring the singular values near to 1."""
+    """Returns the matrix with singular values near 1, after five Newton-Schulz iterations."""
     matrix = matrix / ((matrix * matrix).sum() ** 0.5 + 1e-7)
     for _ in range(5):
         gram = matrix @ matrix.T

@@ -12,7 +12,7 @@ from algorithmic_efficiency.submissions._shared.settings import (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MuonSettings(AdamSettings):
-    """The inherited fields are those of NAdamW, which takes the vectors and the embeddings."""
+    """The inherited fields are for NAdamW, which updates the vectors and the embeddings."""
 
     muon_lr_multiplier: NotNegative
     muon_beta: Beta

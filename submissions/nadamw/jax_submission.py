@@ -1,4 +1,4 @@
-"""NAdamW in JAX. `optax.nadamw` is another algorithm: it corrects the momentum a step ahead."""
+"""NAdamW in JAX. `optax.nadamw` differs: it uses the next step's bias correction for momentum."""
 
 import jax
 import jax.numpy as jnp
@@ -28,14 +28,14 @@ def nadamw(settings: AdamSettings, schedule: Schedule) -> Optimizer:
     def update(params: Tree, grads: Tree, state: Tree, scalars: Tree) -> tuple[Tree, Tree]:
         rate, correction1, correction2 = scalars
 
-        def move(param: jax.Array, grad: jax.Array, m: jax.Array, v: jax.Array) -> jax.Array:
-            ahead = (beta1 * m + (1 - beta1) * grad) / correction1
-            direction = ahead / (jnp.sqrt(v / correction2) + settings.epsilon)
+        def update_leaf(param: jax.Array, grad: jax.Array, m: jax.Array, v: jax.Array) -> jax.Array:
+            lookahead = (beta1 * m + (1 - beta1) * grad) / correction1
+            direction = lookahead / (jnp.sqrt(v / correction2) + settings.epsilon)
             return param - rate * (direction + settings.weight_decay * param)
 
         m = jax.tree.map(lambda m, g: beta1 * m + (1 - beta1) * g, state["m"], grads)
         v = jax.tree.map(lambda v, g: beta2 * v + (1 - beta2) * g * g, state["v"], grads)
-        return jax.tree.map(move, params, grads, m, v), {"m": m, "v": v}
+        return jax.tree.map(update_leaf, params, grads, m, v), {"m": m, "v": v}
 
     return Optimizer(init, update, scalars)
 

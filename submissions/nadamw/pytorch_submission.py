@@ -1,4 +1,4 @@
-"""NAdamW in PyTorch. `torch.optim.NAdam` is another algorithm: it has a momentum schedule."""
+"""NAdamW in PyTorch. `torch.optim.NAdam` is a different algorithm: it has a momentum schedule."""
 
 import torch
 
@@ -30,10 +30,11 @@ def nadamw(
     rate: float,
     t: int,
 ) -> None:
-    roots, scale = update_moments(settings, grads, m, v, t)
-    ahead = torch._foreach_lerp(m, grads, settings.one_minus_beta1)
+    """Applies update `t` (counted from 1) to `params`, `m` and `v`, in place."""
+    denominators, scale = update_moments(settings, grads, m, v, t)
+    lookahead = torch._foreach_lerp(m, grads, settings.one_minus_beta1)
     torch._foreach_mul_(params, 1 - rate * settings.weight_decay)
-    torch._foreach_addcdiv_(params, ahead, roots, -rate * scale)
+    torch._foreach_addcdiv_(params, lookahead, denominators, -rate * scale)
 
 
 define(globals(), SELF_TUNING, NAdamW)

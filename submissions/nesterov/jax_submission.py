@@ -8,8 +8,8 @@ from algorithmic_efficiency.submissions._shared.settings import SGDSettings
 from .settings import SELF_TUNING
 
 
-def nesterov(rate: optax.Schedule, settings: SGDSettings) -> optax.GradientTransformation:
-    sgd = optax.sgd(rate, settings.beta1, nesterov=True)
+def nesterov(learning_rate: optax.Schedule, settings: SGDSettings) -> optax.GradientTransformation:
+    sgd = optax.sgd(learning_rate, settings.beta1, nesterov=True)
     return optax.chain(optax.add_decayed_weights(settings.weight_decay), sgd)
 
 

@@ -2,7 +2,7 @@
 
 from algorithmic_efficiency.submissions._shared.settings import SGDSettings
 
-# No self-tuning setting was published. This one is ours, from inside the published search space.
+# No self-tuning hyperparameters were published. We chose these from the published search space.
 SELF_TUNING = SGDSettings(
     learning_rate=0.3,
     one_minus_beta1=0.1,

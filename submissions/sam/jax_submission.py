@@ -1,4 +1,4 @@
-"""SAM in JAX. Both gradients are of the whole batch, over all devices."""
+"""SAM in JAX. Both gradients are computed on the whole batch, across all devices."""
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,11 @@ from .settings import SELF_TUNING, SAMSettings
 
 
 def sam(settings: SAMSettings, schedule: Schedule) -> Optimizer:
-    def uphill(params: Tree, grads: Tree, norm: jax.Array) -> Tree:
+    def perturb(params: Tree, grads: Tree, norm: jax.Array) -> Tree:
         scale = jnp.where(norm > 0, settings.rho / norm, 0)
         return jax.tree.map(lambda param, grad: param + scale * grad, params, grads)
 
-    return as_optimizer(adamw(rate(settings, schedule), settings))._replace(second_point=uphill)
+    return as_optimizer(adamw(rate(settings, schedule), settings))._replace(second_point=perturb)
 
 
 define(globals(), SELF_TUNING, sam)

@@ -1,4 +1,4 @@
-"""SAM in PyTorch. Both gradients are reduced over the ranks, so all climb to the same point."""
+"""SAM in PyTorch. Both gradients are reduced over the ranks, so all use one perturbation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ class SAM(AdamW):
         closure()
         params = [param for param in self.param_groups[0]["params"] if param.grad is not None]
         grads = [param.grad for param in params]
-        # Subtracting the ascent afterwards would leave rounding errors in the weights.
+        # Subtracting the perturbation afterwards would leave rounding errors in the weights.
         originals = [param.clone() for param in params]
         norm = torch.nn.utils.get_total_norm(grads)
         torch._foreach_mul_(grads, torch.where(norm > 0, self.rho / norm, 0))

@@ -7,11 +7,11 @@ from algorithmic_efficiency.submissions._shared.settings import AdamSettings, No
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SAMSettings(AdamSettings):
-    # How far up the gradient the second one is taken.
+    # The norm of the perturbation, along the first gradient, at which the second is computed.
     rho: NotNegative
 
 
-# No self-tuning setting was published. This one is ours, from inside the published search space.
+# No self-tuning hyperparameters were published. We chose these from the published search space.
 SELF_TUNING = SAMSettings(
     learning_rate=0.002,
     one_minus_beta1=0.1,

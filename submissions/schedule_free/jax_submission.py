@@ -8,7 +8,7 @@ import numpy as np
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.jax import sharding
-from algorithmic_efficiency.submissions._shared.functions import complete
+from algorithmic_efficiency.submissions._shared.functions import define
 from algorithmic_efficiency.submissions._shared.jax_training import (
     Optimizer,
     Trainer,
@@ -25,11 +25,11 @@ def schedule_free(settings: ScheduleFreeSettings) -> Optimizer:
     v1 = settings.version == "v1"
 
     def rounded(values: jax.Array) -> jax.Array:
-        # v1 rounds to bfloat16 after each operation on v. XLA may drop a pair of casts, not this.
+        # v1 rounds to bfloat16 after each operation on v. XLA could drop a pair of casts instead.
         return jax.lax.reduce_precision(values, exponent_bits=8, mantissa_bits=7) if v1 else values
 
-    def lerp(start: Tree, end: Tree, share: float) -> Tree:
-        return jax.tree.map(lambda start, end: start + share * (end - start), start, end)
+    def lerp(start: Tree, end: Tree, weight: float) -> Tree:
+        return jax.tree.map(lambda start, end: start + weight * (end - start), start, end)
 
     def init(x: Tree) -> Tree:
         # A copy, because x and z are both donated.
@@ -39,24 +39,26 @@ def schedule_free(settings: ScheduleFreeSettings) -> Optimizer:
         return lerp(x, state["z"], settings.one_minus_beta1)
 
     def update(x: Tree, grads: Tree, state: Tree, scalars: Tree) -> tuple[Tree, Tree]:
-        step_size, share = scalars
+        step_size, z_weight = scalars
 
-        def accumulate(v: jax.Array, grad: jax.Array) -> jax.Array:
+        def update_v(v: jax.Array, grad: jax.Array) -> jax.Array:
             kept = rounded(settings.beta2 * v.astype(grad.dtype))
             return rounded(kept + (1 - settings.beta2) * grad * grad).astype(v.dtype)
 
-        def move(z: jax.Array, grad: jax.Array, v: jax.Array, decayed: jax.Array) -> jax.Array:
+        def update_z(z: jax.Array, grad: jax.Array, v: jax.Array, decayed: jax.Array) -> jax.Array:
             root = rounded(rounded(jnp.sqrt(v.astype(grad.dtype))) + settings.epsilon)
             return z - step_size * (grad / root + settings.weight_decay * decayed)
 
-        v = jax.tree.map(accumulate, state["v"], grads)
-        z = jax.tree.map(move, state["z"], grads, v, x if v1 else y(x, state))
-        return lerp(x, z, share), {"z": z, "v": v}
+        v = jax.tree.map(update_v, state["v"], grads)
+        z = jax.tree.map(update_z, state["z"], grads, v, x if v1 else y(x, state))
+        return lerp(x, z, z_weight), {"z": z, "v": v}
 
     return Optimizer(init, update, gradient_point=y)
 
 
 class ScheduleFree(Trainer):
+    """The optimizer state. `initial` keeps the first weights, if training may restart."""
+
     def __init__(
         self, workload: spec.Workload, x: Tree, model_state: Tree, settings: ScheduleFreeSettings
     ) -> None:
@@ -74,16 +76,6 @@ class ScheduleFree(Trainer):
         )
 
 
-def init_optimizer_state(
-    workload: spec.Workload,
-    model_params: Tree,
-    model_state: spec.ModelAuxiliaryState,
-    hyperparameters: spec.Hyperparameters,
-    rng: spec.RandomState,
-) -> ScheduleFree:
-    return ScheduleFree(workload, model_params, model_state, SELF_TUNING.at(hyperparameters))
-
-
 def update_params(
     workload: spec.Workload,
     current_param_container: Tree,
@@ -97,6 +89,7 @@ def update_params(
     global_step: int,
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
+    """Takes one training step."""
     trainer, x = optimizer_state, current_param_container
     settings, progress = trainer.settings, trainer.progress
     if settings.restarts and progress.restart_if_stalled(workload, eval_results, global_step):
@@ -110,4 +103,4 @@ def update_params(
     return trainer, x, model_state
 
 
-complete(globals(), SELF_TUNING)
+define(globals(), "jax", SELF_TUNING, ScheduleFree, update_params)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.submissions._shared.functions import complete
+from algorithmic_efficiency.submissions._shared.functions import define
 from algorithmic_efficiency.submissions._shared.pytorch_training import backward, forward
 
 from .progress import BATCH_NORM_PERIOD_STEPS, Progress
@@ -13,7 +13,7 @@ from .settings import SELF_TUNING, ScheduleFreeSettings
 
 
 class ScheduleFree:
-    """Every list has one tensor for each of the model's parameters, in order."""
+    """The optimizer state. Each list has one tensor for each model parameter, in order."""
 
     def __init__(self, model: torch.nn.Module, settings: ScheduleFreeSettings) -> None:
         params = [param.detach() for param in model.parameters()]
@@ -38,11 +38,11 @@ class ScheduleFree:
         torch._foreach_lerp_(params, self.z, self.settings.one_minus_beta1)
 
     @torch.no_grad()
-    def step(self, params: list[torch.Tensor], step_size: float, share: float) -> None:
-        """Takes `params` from y to the new x. Uses up the gradients."""
+    def step(self, params: list[torch.Tensor], step_size: float, z_weight: float) -> None:
+        """Moves `params` from y to the new x, and overwrites their gradients."""
         settings = self.settings
-        live = [index for index, param in enumerate(params) if param.grad is not None]
-        weights, z, v = ([tensors[i] for i in live] for tensors in (params, self.z, self.v))
+        with_grad = [index for index, param in enumerate(params) if param.grad is not None]
+        weights, z, v = ([tensors[i] for i in with_grad] for tensors in (params, self.z, self.v))
         directions: list[Any] = [param.grad for param in weights]
 
         # With v in bfloat16 each of these operations rounds its result, which is part of v1.
@@ -53,9 +53,9 @@ class ScheduleFree:
         else:
             torch._foreach_mul_(v, settings.beta2)
         torch._foreach_addcmul_(v, directions, directions, 1 - settings.beta2)
-        roots = torch._foreach_sqrt(v)
-        torch._foreach_add_(roots, settings.epsilon)
-        torch._foreach_div_(directions, roots)
+        denominators = torch._foreach_sqrt(v)
+        torch._foreach_add_(denominators, settings.epsilon)
+        torch._foreach_div_(directions, denominators)
 
         # v2 decays y, and v1 decays x.
         if settings.version == "v2":
@@ -64,17 +64,13 @@ class ScheduleFree:
         if settings.version == "v1":
             torch._foreach_add_(directions, weights, alpha=settings.weight_decay)
         torch._foreach_add_(z, directions, alpha=-step_size)
-        torch._foreach_lerp_(weights, z, share)
+        torch._foreach_lerp_(weights, z, z_weight)
 
 
-def init_optimizer_state(
-    workload: spec.Workload,
-    model_params: torch.nn.Module,
-    model_state: spec.ModelAuxiliaryState,
-    hyperparameters: spec.Hyperparameters,
-    rng: spec.RandomState,
+def make_state(
+    workload: spec.Workload, model: torch.nn.Module, _: Any, settings: ScheduleFreeSettings
 ) -> ScheduleFree:
-    return ScheduleFree(model_params, SELF_TUNING.at(hyperparameters))
+    return ScheduleFree(model, settings)
 
 
 def update_params(
@@ -90,6 +86,7 @@ def update_params(
     global_step: int,
     rng: spec.RandomState,
 ) -> spec.UpdateReturn:
+    """Takes one training step."""
     optimizer, model = optimizer_state, current_param_container
     settings, progress = optimizer.settings, optimizer.progress
     params: list[torch.Tensor] = list(model.parameters())
@@ -113,4 +110,4 @@ def update_params(
     return optimizer, model, model_state
 
 
-complete(globals(), SELF_TUNING)
+define(globals(), "pytorch", SELF_TUNING, make_state, update_params)

@@ -30,17 +30,17 @@ class ScheduleFreeSettings(Settings):
     # v1 is the competition entry, and v2 its authors' revision.
     version: Annotated[str, one_of("v1", "v2")] = "v2"
     learning_rate: NotNegative
-    # At 1, y would hold no trace of x, which PyTorch recovers from it.
+    # Must be below 1: the PyTorch version recovers x from y, and at 1, y equals z.
     one_minus_beta1: Beta
     beta2: Beta
     weight_decay: NotNegative
     warmup_factor: Fraction
     epsilon: Positive = 1e-8
-    # Step t, at the rate g, has the weight t^r * g^weight_lr_power in the average.
-    # None means the version's own r.
+    # Step t, with learning rate lr, has the weight t^r * lr^weight_lr_power in the average.
+    # None means 0.75 in v1, and 0 in v2.
     r: Annotated[float | None, optional(_POWER)] = None
     weight_lr_power: Annotated[float, _POWER] = 2.0
-    # Whether to start over at half the rate when validation has not improved.
+    # Whether to restart at half the learning rate when validation has not improved.
     restarts: Switch = False
 
 

@@ -1,4 +1,4 @@
-"""How Shampoo cuts tensors into blocks, batches those of one shape and deals them to ranks."""
+"""Splits tensors into blocks, batches the blocks of each shape, and assigns them to ranks."""
 
 import heapq
 import itertools
@@ -10,10 +10,10 @@ from algorithmic_efficiency.errors import InputError
 
 Shape = tuple[int, ...]
 
-# A tensor with so long an axis is not preconditioned, and is cut only to be spread over ranks.
+# A tensor with an axis this long is not preconditioned. It is split only to spread it over ranks.
 VERY_LARGE_AXIS = 1_000_000
 _VERY_LARGE_BLOCK_DIM = 524_288
-# At the published 1024, a billion parameters make about a thousand.
+# At the published max_preconditioner_dim of 1024, a billion parameters make about 1,000 blocks.
 MAX_BLOCKS = 100_000
 
 
@@ -61,7 +61,7 @@ def merge(shape: Sequence[int], max_dim: int) -> Shape:
 
 
 def cut(shapes: Iterable[Sequence[int]], max_dim: int) -> list[Region]:
-    """Covers the tensors with regions: along each axis the full pieces, then the remainder."""
+    """Returns regions that cover the tensors: on each axis the full blocks, then the remainder."""
     regions = []
     for tensor, shape in enumerate(shapes):
         preconditioned = is_preconditioned(shape)
@@ -85,7 +85,7 @@ def _runs(length: int, dim: int) -> list[tuple[int, int, int]]:
 
 
 def single_blocks(regions: Iterable[Region]) -> list[Region]:
-    """Every block by itself, in the order of the tensors and row by row within each."""
+    """Returns one region for each block, ordered by tensor and then row by row."""
     blocks = []
     for region in regions:
         axes = zip(region.slices, region.block_shape, strict=True)
@@ -103,7 +103,7 @@ def batched(regions: Iterable[Region]) -> list[list[Region]]:
 
 
 def owners(blocks: Sequence[Region], world_size: int, bytes_per_element: int) -> list[int]:
-    """The rank of each block. From the largest down, each goes to the rank that has least."""
+    """Returns each block's rank. Largest first, each block goes to the least loaded rank."""
     costs = [math.ceil(block.size * bytes_per_element / 64) * 64 for block in blocks]
     loads = [(0, rank) for rank in range(world_size)]
     ranks = [0] * len(blocks)

@@ -1,4 +1,4 @@
-"""From a tree of Flax parameters to batches of equal blocks, and back."""
+"""Converts between a pytree of Flax parameters and batches of blocks of equal shape."""
 
 from collections.abc import Sequence
 
@@ -12,20 +12,20 @@ from . import blocks
 
 
 class Layout:
-    """Works a region at a time, so the time to compile does not grow with the number of blocks."""
+    """Handles whole regions, so that compile time does not grow with the number of blocks."""
 
     def __init__(self, params: Tree, max_dim: int) -> None:
         leaves, self._structure = jax.tree.flatten(params)
         self._shapes = [leaf.shape for leaf in leaves]
         # Merging depends on the order of the axes, and the published settings assume PyTorch's.
-        # Either way round, a matrix's blocks take the same step.
+        # Transposing a matrix does not change the update of its blocks.
         self._arrangements = arrangements(params)
         regions = blocks.cut([arranged.shape for arranged in self._arrangements], max_dim)
         self._batches = blocks.batched(regions)
         self.preconditioned = [batch[0].preconditioned for batch in self._batches]
 
     def pack(self, tree: Tree) -> list[jax.Array]:
-        """An array for each batch, with a first axis that runs over its blocks."""
+        """Returns an array for each batch, with a first axis that runs over its blocks."""
         leaves = zip(jax.tree.leaves(tree), self._arrangements, strict=True)
         tensors = [leaf.transpose(arranged.axes) for leaf, arranged in leaves]
         return [

@@ -1,12 +1,12 @@
 """Shampoo's update in JAX, on a batch of equal blocks at a time."""
 
 import functools
+import logging
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl import logging
 
 from algorithmic_efficiency.submissions._shared.jax_training import Optimizer, Tree
 from algorithmic_efficiency.submissions._shared.schedules import Schedule
@@ -14,7 +14,10 @@ from algorithmic_efficiency.submissions._shared.schedules import Schedule
 from .jax_layout import Layout
 from .settings import DTYPE_NAMES, NORM_EPSILON, ShampooSettings
 
-# A GPU's default of ten bits would swamp the small eigenvalues, which matter most.
+# Not `__name__`, which depends on how the folder is imported.
+_log = logging.getLogger("algorithmic_efficiency.submissions.shampoo")
+
+# A GPU's default, TF32, would lose the small eigenvalues, which matter most.
 _matmul = functools.partial(jnp.matmul, precision="highest")
 
 
@@ -52,7 +55,7 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
         for batch, grad in zip(batches, grads, strict=True):
             _update_factors(settings, batch, grad)
         factors, roots = ([batch[part] for batch in batches] for part in ("factors", "roots"))
-        # Not a loop of no turns: XLA would lift the decompositions out of it, into every step.
+        # With a loop of zero or one iterations, XLA would hoist the decompositions into every step.
         roots, kept = jax.lax.cond(
             scalars.refreshes,
             lambda: _refreshed(settings, scalars.correction2, factors, roots),
@@ -68,12 +71,12 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
                 direction = _mix(batch["momentum"], direction, settings.one_minus_momentum)
             directions.append(direction)
 
-        def move(param: jax.Array, direction: jax.Array) -> jax.Array:
+        def update_leaf(param: jax.Array, direction: jax.Array) -> jax.Array:
             if settings.communicate_params:
-                return _as_sent(settings, param - scalars.rate * direction)
-            return param + _as_sent(settings, -scalars.rate * direction)
+                return _round_as_communicated(settings, param - scalars.rate * direction)
+            return param + _round_as_communicated(settings, -scalars.rate * direction)
 
-        params = jax.tree.map(move, params, layout.unpack(directions))
+        params = jax.tree.map(update_leaf, params, layout.unpack(directions))
         return params, {"batches": batches, "roots_kept": state["roots_kept"] + kept}
 
     return Optimizer(init, update, scalars, report=_report)
@@ -81,7 +84,7 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
 
 def _report(state: Tree) -> None:
     if kept := int(state["roots_kept"]):
-        logging.warning("Shampoo could not decompose %d factors, and kept their last roots.", kept)
+        _log.warning("Shampoo could not decompose %d factors, and kept their last roots.", kept)
         state["roots_kept"] *= 0
 
 
@@ -102,8 +105,8 @@ def _norms(batch: jax.Array) -> jax.Array:
     return jnp.sqrt(jnp.sum(batch * batch, tuple(range(1, batch.ndim)), keepdims=True))
 
 
-def _as_sent(settings: ShampooSettings, values: jax.Array) -> jax.Array:
-    """Nothing is sent in JAX, but a point rounds as it does in PyTorch."""
+def _round_as_communicated(settings: ShampooSettings, values: jax.Array) -> jax.Array:
+    """Rounds to `communication_dtype`. JAX sends nothing, but must match the PyTorch version."""
     dtype = DTYPE_NAMES[settings.communication_dtype]
     if dtype == "float32":
         return values
@@ -114,7 +117,7 @@ def _as_sent(settings: ShampooSettings, values: jax.Array) -> jax.Array:
 def _direction(
     settings: ShampooSettings, scalars: _Scalars, state: Tree, grad: jax.Array
 ) -> jax.Array:
-    """The step before decay and momentum."""
+    """Returns the update direction, before weight decay and momentum."""
     grafting = settings.grafting(preconditioned=bool(state["roots"]))
     filtered = grad
     if "m" in state:
@@ -125,11 +128,11 @@ def _direction(
 
     graft = filtered
     if "v" in state:
-        seen = grad / (_norms(grad) + NORM_EPSILON) if settings.use_normalized_grafting else grad
+        scaled = grad / (_norms(grad) + NORM_EPSILON) if settings.use_normalized_grafting else grad
         if grafting == "ADAGRAD":
-            state["v"] += seen * seen
+            state["v"] += scaled * scaled
         else:
-            state["v"] = _mix(state["v"], seen * seen, settings.one_minus_beta2)
+            state["v"] = _mix(state["v"], scaled * scaled, settings.one_minus_beta2)
         v = state["v"] / scalars.correction2 if grafting == "ADAM" else state["v"]
         graft = filtered / (jnp.sqrt(v) + settings.grafting_epsilon)
     if not state["roots"]:
@@ -156,7 +159,7 @@ def _update_factors(settings: ShampooSettings, state: Tree, grad: jax.Array) -> 
 def _refreshed(
     settings: ShampooSettings, correction: float, factors: Tree, roots: Tree
 ) -> tuple[Tree, jax.Array]:
-    """The new roots, by batch and axis, and how many of them had to stay as they were."""
+    """Returns the new inverse roots, by batch and axis, and the number that failed to update."""
     # One loop for each size of matrix, wherever it occurs, keeps the compilation short.
     by_size: dict[int, list[tuple[int, int]]] = {}
     for batch, axes in enumerate(factors):
@@ -183,7 +186,7 @@ def _refreshed(
 def _root(matrix: jax.Array, exponent: jax.Array, epsilon: float) -> tuple[jax.Array, jax.Array]:
     """Returns the power and whether the decomposition failed. Divergence gives a root of NaN."""
     finite = jnp.isfinite(matrix).all()
-    # An iterative solver need not come to an end on NaN.
+    # An iterative solver may never terminate on NaN.
     matrix = jnp.where(finite, matrix, 0)
 
     def in_float64() -> tuple[jax.Array, jax.Array]:

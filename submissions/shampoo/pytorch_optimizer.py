@@ -1,22 +1,25 @@
-"""Shampoo as a PyTorch optimizer that shares its blocks out among the ranks.
+"""Shampoo as a PyTorch optimizer that shards its blocks across the ranks.
 
-A rank lays the blocks that it owns end to end, those of one shape together. Elementwise work is
-then one operation on a flat tensor, and matrix work one batched product for each shape.
+Each rank concatenates its blocks into one flat tensor, grouped by shape. Elementwise work is then
+one operation on that tensor, and matrix work is one batched product for each shape.
 """
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from absl import logging
 
 from algorithmic_efficiency.errors import DivergedError
 from algorithmic_efficiency.submissions._shared.pytorch_training import world_size
 
 from . import blocks
 from .settings import DTYPE_NAMES, NORM_EPSILON, ShampooSettings
+
+# Not `__name__`, which depends on how the folder is imported.
+_log = logging.getLogger("algorithmic_efficiency.submissions.shampoo")
 
 
 class _Layout:
@@ -42,7 +45,7 @@ class _Layout:
         return torch.cat([_piece(tensors, block).reshape(-1) for block in self.own])
 
     def batches(self, flat: torch.Tensor) -> list[torch.Tensor]:
-        """Views of `flat`, each with a first axis that runs over blocks."""
+        """Returns views of `flat`, each with a first axis that runs over blocks."""
         parts = flat.split_with_sizes(self.batch_sizes)
         return [part.view(shape) for part, shape in zip(parts, self.batch_shapes, strict=True)]
 
@@ -114,15 +117,15 @@ class Shampoo(torch.optim.Optimizer):
         settings, params = self.settings, group["params"]
         # A tensor without a gradient stays in its batch, as zeros, and `exchange` leaves it alone.
         grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in params]
-        nothing = params[0].new_empty(0)
-        grad = layout.pack(grads) if layout.own else nothing
+        empty = params[0].new_empty(0)
+        grad = layout.pack(grads) if layout.own else empty
         if group["preconditioned"]:
             self._update_factors(state, layout.batches(grad))
             if settings.refreshes_roots(group["step"]):
                 self._refresh_roots(state, group["step"], grad.device)
         direction = self._direction(group, layout, state, grad)
 
-        weights = layout.pack(params) if layout.own else nothing
+        weights = layout.pack(params) if layout.own else empty
         direction.add_(weights, alpha=settings.weight_decay)
         if settings.use_momentum:
             state["momentum"].lerp_(direction, settings.one_minus_momentum)
@@ -152,30 +155,30 @@ class Shampoo(torch.optim.Optimizer):
                     finite = bool(root.isfinite().all())
         if world_size() > 1:
             # If the block's owner raised alone, the other ranks would wait for it for ever.
-            verdict = torch.tensor(int(finite), device=device)
-            dist.all_reduce(verdict, dist.ReduceOp.MIN)
-            finite = bool(verdict)
+            all_finite = torch.tensor(int(finite), device=device)
+            dist.all_reduce(all_finite, dist.ReduceOp.MIN)
+            finite = bool(all_finite)
         if not finite:
             raise DivergedError(f"A Shampoo factor or its root is not finite at update {t}.")
 
     def _direction(
         self, group: dict[str, Any], layout: _Layout, state: dict[str, Any], grad: torch.Tensor
     ) -> torch.Tensor:
-        """The step before decay and momentum. Uses up `grad`."""
+        """Returns the update direction, before weight decay and momentum. Overwrites `grad`."""
         settings = self.settings
         grafting = settings.grafting(group["preconditioned"])
         correction1, correction2 = settings.corrections(group["step"])
         if "v" in state:
-            seen = grad
+            scaled = grad
             if settings.use_normalized_grafting:
-                seen = grad.clone()
-                for batch in layout.batches(seen):
+                scaled = grad.clone()
+                for batch in layout.batches(scaled):
                     batch.div_(_norms(batch) + NORM_EPSILON)
             if grafting == "ADAGRAD":
-                state["v"].addcmul_(seen, seen)
+                state["v"].addcmul_(scaled, scaled)
             else:
                 weight = settings.one_minus_beta2
-                state["v"].mul_(1 - weight).addcmul_(seen, seen, value=weight)
+                state["v"].mul_(1 - weight).addcmul_(scaled, scaled, value=weight)
 
         filtered = grad
         if "m" in state:
@@ -220,7 +223,7 @@ def _replace_roots(
             try:
                 root.copy_(_power(factor.double(), exponent, epsilon).to(root.dtype))
             except torch.linalg.LinAlgError:
-                logging.warning("Shampoo could not decompose a factor, and kept its last root.")
+                _log.warning("Shampoo could not decompose a factor, and kept its last root.")
 
 
 def _power(matrices: torch.Tensor, exponent: float, epsilon: float) -> torch.Tensor:

@@ -17,7 +17,7 @@ from algorithmic_efficiency.submissions._shared.settings import (
     whole_number,
 )
 
-# The name that both frameworks have for each `communication_dtype`.
+# The dtype's name in both frameworks, for each value of `communication_dtype`.
 DTYPE_NAMES = {"FP32": "float32", "FP16": "float16", "BF16": "bfloat16"}
 # Added to a block's norm before dividing by it.
 NORM_EPSILON = 1e-16
@@ -28,7 +28,7 @@ class ShampooSettings(ScheduledSettings):
     batch_sizes: ClassVar = {"librispeech_conformer": 200, "librispeech_deepspeech": 224}
 
     one_minus_beta1: OneMinusBeta
-    # Of the factors and of the grafting alike.
+    # For both the Kronecker factors and the grafting optimizer's second moment.
     one_minus_beta2: OneMinusBeta
     use_nadam: Switch = True
     use_momentum: Switch = False
@@ -52,7 +52,7 @@ class ShampooSettings(ScheduledSettings):
     use_normalized_grafting: Switch = False
 
     communication_dtype: Annotated[str, one_of(*DTYPE_NAMES)] = "FP32"
-    # Whether ranks send one another new values, or increments.
+    # Whether ranks exchange the new weights. Otherwise they exchange the updates.
     communicate_params: Switch = True
 
     def __post_init__(self) -> None:
@@ -71,8 +71,10 @@ class ShampooSettings(ScheduledSettings):
 
     def at(self, hyperparameters: spec.Hyperparameters) -> Self:
         settings = super().at(hyperparameters)
-        is_asked = hasattr(hyperparameters, "one_minus_momentum") and settings.one_minus_momentum
-        if is_asked and not (self.use_momentum or hasattr(hyperparameters, "use_momentum")):
+        sets_momentum = (
+            hasattr(hyperparameters, "one_minus_momentum") and settings.one_minus_momentum
+        )
+        if sets_momentum and not (self.use_momentum or hasattr(hyperparameters, "use_momentum")):
             raise InputError(
                 "one_minus_momentum has no effect without the hyperparameter use_momentum. "
                 "Set that to true in the search space."
@@ -85,23 +87,23 @@ class ShampooSettings(ScheduledSettings):
         return self.precondition_frequency if start == -1 else start
 
     def refreshes_roots(self, t: int) -> bool:
-        """Whether update `t`, counted from 1, computes new inverse roots."""
+        """Returns whether update `t` (counted from 1) computes new inverse roots."""
         first = self.first_refresh
         return t == first or (t > first and t % self.precondition_frequency == 0)
 
     def corrections(self, t: int) -> tuple[float, float]:
-        """Adam's two bias corrections, as divisors."""
+        """Returns Adam's two bias corrections, as divisors."""
         return 1 - (1 - self.one_minus_beta1) ** t, 1 - (1 - self.one_minus_beta2) ** t
 
     def exponent(self, order: int) -> float:
         return -self.exponent_multiplier / (self.inv_root_override or 2 * order)
 
     def grafting(self, preconditioned: bool) -> str:
-        """Tensors too large to precondition always take Adam's step."""
+        """Returns the grafting type. Tensors too large to precondition always use Adam."""
         return self.grafting_type if preconditioned else "ADAM"
 
     def buffers(self, preconditioned: bool) -> list[str]:
-        """The parts of the state that have a block's own shape."""
+        """Returns the names of the state tensors that have the same shape as their block."""
         needed = {
             "m": self.one_minus_beta1 < 1,
             "v": self.grafting(preconditioned) not in ("SGD", "NONE"),
@@ -113,7 +115,8 @@ class ShampooSettings(ScheduledSettings):
         horizon = self.step_hint_factor * step_hint
         if not self.use_cosine_decay:
             return schedules.warmup_constant(horizon, self.warmup_factor)
-        # Point 2 runs well past its horizon, and was tuned with the rate coming back up.
+        # Point 2 of the search space runs well past its horizon, and was tuned with the learning
+        # rate rising again.
         return schedules.warmup_cosine(horizon, self.warmup_factor, rises_again=True)
 
 

@@ -31,13 +31,15 @@ def soap(settings: SOAPSettings, schedule: Schedule) -> Optimizer:
     def new_state(arranged: Arrangement) -> Tree:
         return rule.new_state(settings, arranged.shape, jnp.zeros, jnp.eye)
 
-    # At a GPU's default of ten bits, the bases would not undo one another.
+    # With a GPU's default, TF32, rotating into a basis and back would not restore the tensor.
     @jax.default_matmul_precision("highest")
-    def move(
+    def update_tensor(
         _: Arrangement, param: jax.Array, grad: jax.Array, state: Tree, scalars: _Scalars
     ) -> tuple[jax.Array, Tree]:
-        seen = jnp.where(scalars.is_first, 0, grad)
-        param, state = rule.step(settings, param, seen, state, scalars.rate, scalars.corrections)
+        step_grad = jnp.where(scalars.is_first, 0, grad)
+        param, state = rule.step(
+            settings, param, step_grad, state, scalars.rate, scalars.corrections
+        )
         factors, bases = rule.new_factors(settings, grad, state["factors"]), state["bases"]
         branches = (
             lambda: bases,
@@ -47,12 +49,15 @@ def soap(settings: SOAPSettings, schedule: Schedule) -> Optimizer:
         bases = jax.lax.switch(jnp.where(scalars.is_first, 2, scalars.refreshes), branches)
         return param, state | {"factors": factors, "bases": bases}
 
-    return tensor_by_tensor(new_state, move, scalars)
+    return tensor_by_tensor(new_state, update_tensor, scalars)
 
 
 def _eigenvectors(factor: jax.Array) -> jax.Array:
-    """Largest first. One gradient's factor has low rank, on which float32 can fail to converge."""
-    # An iterative solver need not come to an end on NaN. The weights will show the divergence.
+    """Returns the eigenvectors, ordered from the largest eigenvalue down.
+
+    It uses float64: a single gradient's factor has low rank, and float32 may fail to converge.
+    """
+    # An iterative solver may never terminate on NaN. The weights will show the divergence.
     finite = jnp.isfinite(factor).all()
     matrix = jnp.where(finite, factor, 0)
     with jax.enable_x64(True):

@@ -24,8 +24,8 @@ class SOAP(Optimizer[SOAPSettings]):
             state = self.state[param]
             if global_step > 0:
                 corrections = settings.corrections(global_step)
-                moved, state = rule.step(settings, param, grad, state, rate, corrections)
-                param.copy_(moved)
+                updated, state = rule.step(settings, param, grad, state, rate, corrections)
+                param.copy_(updated)
             state["factors"] = rule.new_factors(settings, grad, state["factors"])
             for axis, factor in state["factors"].items():
                 if global_step == 0:
@@ -36,7 +36,10 @@ class SOAP(Optimizer[SOAPSettings]):
 
 
 def _eigenvectors(factor: torch.Tensor) -> torch.Tensor:
-    """Largest first. One gradient's factor has low rank, on which float32 can fail to converge."""
+    """Returns the eigenvectors, ordered from the largest eigenvalue down.
+
+    It uses float64: a single gradient's factor has low rank, and float32 may fail to converge.
+    """
     if not factor.isfinite().all():
         raise DivergedError("SOAP's first gradient is not finite.")
     # MPS has no float64.

@@ -1,7 +1,7 @@
-"""SOAP's step for one tensor of either framework.
+"""SOAP's update of one tensor, in either framework.
 
 The first gradient only sets the factors and the bases. From then on both are updated after the
-step, so that no gradient is projected on a basis that it has helped to make.
+step, so that no gradient is projected on a basis that was computed from it.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,10 @@ def new_state(
     zeros: Callable[[Any], Tensor],
     eye: Callable[[int], Tensor],
 ) -> dict[str, Any]:
-    """The factors and bases are keyed by axis. A vector has none, which leaves it to AdamW."""
+    """Returns the initial state, with the factors and bases keyed by axis.
+
+    A vector has neither, so its update is AdamW's.
+    """
     axes = {
         axis: length
         for axis, length in enumerate(shape)
@@ -45,8 +48,8 @@ def step(
     v = settings.beta2 * state["v"] + (1 - settings.beta2) * _rotated(grad, bases) ** 2
     direction = _rotated(m, bases) / ((v / corrections[1]) ** 0.5 + settings.epsilon)
     direction = _rotated(direction, {axis: basis.T for axis, basis in bases.items()})
-    moved = (1 - rate * settings.weight_decay) * param - rate / corrections[0] * direction
-    return moved, state | {"m": m, "v": v}
+    updated = (1 - rate * settings.weight_decay) * param - rate / corrections[0] * direction
+    return updated, state | {"m": m, "v": v}
 
 
 def new_factors(

@@ -16,7 +16,7 @@ class SOAPSettings(AdamSettings):
         return global_step > 0 and global_step % self.precondition_frequency == 0
 
 
-# There is no leaderboard entry. These are the algorithm's usual defaults, and the warm-up is ours.
+# There is no leaderboard entry. These are the algorithm's usual defaults, with our own warm-up.
 SELF_TUNING = SOAPSettings(
     learning_rate=3e-3, one_minus_beta1=0.05, beta2=0.95, weight_decay=0.01, warmup_factor=0.05
 )

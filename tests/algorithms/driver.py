@@ -10,6 +10,7 @@ import numpy as np
 from algorithmic_efficiency.checkpoint.store import Checkpoints
 from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.loading.submission import PACKAGE
+from algorithmic_efficiency.rules import search_space
 from tests import harness
 from tests.support import GOLDEN
 
@@ -27,6 +28,11 @@ def submission(algorithm, framework):
 def self_tuning(algorithm):
     name = f"algorithmic_efficiency.submissions.{algorithm}.settings"
     return importlib.import_module(name).SELF_TUNING
+
+
+def points_of(algorithm):
+    path = registry.algorithms()[algorithm] / "tuning_search_space.json"
+    return search_space.SearchSpace.read(path).first_points(5)
 
 
 def toys(framework):

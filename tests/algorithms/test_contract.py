@@ -2,14 +2,13 @@
 
 import dataclasses
 import inspect
+import json
 
 import numpy as np
 import pytest
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.loading import registry
-from algorithmic_efficiency.rules import search_space
 from algorithmic_efficiency.submissions._shared.schedules import warmup_cosine
 from tests.algorithms.driver import (
     ALGORITHMS,
@@ -18,6 +17,7 @@ from tests.algorithms.driver import (
     assert_close,
     gradient_batch,
     linear_run,
+    points_of,
     random_problem,
     self_tuning,
     submission,
@@ -39,12 +39,6 @@ SIGNATURES = {
     "prepare_for_eval": "workload current_param_container current_params_types model_state "
     "hyperparameters loss_type optimizer_state eval_results global_step rng",
 }
-
-
-def points_of(algorithm):
-    return search_space.SearchSpace.read(
-        registry.algorithms()[algorithm] / "tuning_search_space.json"
-    ).first_points(5)
 
 
 @every_algorithm
@@ -114,6 +108,15 @@ def test_what_reaches_the_workload(algorithm, point, dropout_rate, label_smoothi
     run.follow(GRADS)
     assert run.workload.dropout_rate == dropout_rate
     assert run.workload.label_smoothing == label_smoothing
+
+
+@every_algorithm
+@every_framework
+def test_the_recorded_hyperparameters_are_a_point_with_the_same_settings(algorithm, framework):
+    recorded = linear_run(algorithm, framework, INIT, None).workload.recorded_hyperparameters
+    assert json.loads(json.dumps(recorded)) == vars(self_tuning(algorithm))
+    again = linear_run(algorithm, framework, INIT, recorded).workload.recorded_hyperparameters
+    assert again == recorded
 
 
 @every_algorithm
