@@ -1,4 +1,4 @@
-"""How much of a score is luck: the whole pool is scored again on resampled studies."""
+"""Confidence intervals for scores, from scoring all submissions again on resampled studies."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -29,9 +29,10 @@ def resampled_scores(
     draws: int,
     seed: int,
 ) -> np.ndarray:
-    """Scores of shape (draws, submissions), from each submission's studies on each workload.
+    """Returns scores of shape (draws, submissions), from the studies' times on each workload.
 
-    Studies that share a number share nothing else, so every cell is resampled by itself.
+    Two studies with the same number are unrelated, so each submission's studies on each workload
+    are resampled separately.
     """
     rng = np.random.default_rng(seed)
     batches = []

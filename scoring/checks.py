@@ -17,13 +17,13 @@ _Results = Mapping[tuple[str, str], WorkloadResult]
 _UNFINISHED = ("running", "interrupted", "failed")
 
 
-def check(pool: Pool, benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
-    counted = {key: cell for key, cell in cells.items() if key[1] in benchmark.counted}
+def check(pool: Pool, benchmark: Benchmark, results: _Results, findings: Findings) -> None:
+    counted = {key: result for key, result in results.items() if key[1] in benchmark.counted}
     _check_mixing(pool, benchmark, findings)
-    _check_outcomes(benchmark, cells, findings)
+    _check_outcomes(benchmark, results, findings)
     # A folder from inside a submission is not expected to hold what lies outside it.
     if pool.scope in ("pool", "submission", "study"):
-        _check_workloads(pool, benchmark, cells, findings)
+        _check_workloads(pool, benchmark, results, findings)
     if pool.scope in ("pool", "submission"):
         _check_studies(benchmark, counted, findings)
     if pool.scope != "trial":
@@ -93,10 +93,10 @@ def _check_mixing(pool: Pool, benchmark: Benchmark, findings: Findings) -> None:
                 findings.add(kind, item)
 
 
-def _check_outcomes(benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
-    for cell in cells.values():
-        for result in (result for results in cell.studies.values() for result in results):
-            trial, row, budget = result.trial, result.late_row, cell.budget
+def _check_outcomes(benchmark: Benchmark, results: _Results, findings: Findings) -> None:
+    for result in results.values():
+        for outcome in (outcome for outcomes in result.studies.values() for outcome in outcomes):
+            trial, row, budget = outcome.trial, outcome.late_row, result.budget
             if row is not None:
                 if trial.log.steps[row] > budget.steps:
                     spent = f"{trial.log.steps[row]:.0f} of {budget.steps:.0f} steps"
@@ -104,42 +104,44 @@ def _check_outcomes(benchmark: Benchmark, cells: _Results, findings: Findings) -
                     spent = f"{trial.log.seconds[row]:.1f} of {budget.seconds:.1f} s"
                 ruleset = RULESET_NAMES[benchmark.ruleset]
                 findings.add(Kind.OVER_BUDGET, f"{trial.label}: {spent} under {ruleset}")
-            elif result.reached_row is None and trial.record.status in _UNFINISHED:
+            elif outcome.reached_row is None and trial.record.status in _UNFINISHED:
                 findings.add(Kind.UNFINISHED, f"{trial.label} ({trial.record.status})")
 
 
-def _check_workloads(pool: Pool, benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
-    present = {workload for _, workload in cells}
+def _check_workloads(
+    pool: Pool, benchmark: Benchmark, results: _Results, findings: Findings
+) -> None:
+    present = {workload for _, workload in results}
     if nobody := [name for name in benchmark.counted if name not in present]:
         findings.add(
             Kind.MISSING_WORKLOADS,
             f"no submission has {', '.join(nobody)}; --workloads scores a subset",
         )
     for submission in pool.submissions:
-        missing = [w for w in benchmark.counted if w in present and (submission, w) not in cells]
+        missing = [w for w in benchmark.counted if w in present and (submission, w) not in results]
         if missing:
             findings.add(Kind.MISSING_WORKLOADS, f"{submission}: {', '.join(missing)}")
 
 
-def _check_studies(benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
+def _check_studies(benchmark: Benchmark, results: _Results, findings: Findings) -> None:
     expected = benchmark.version.studies
-    if cells and all(len(cell.studies) == 1 for cell in cells.values()):
+    if results and all(len(result.studies) == 1 for result in results.values()):
         findings.add(Kind.ONE_STUDY, f"one throughout, where the rules ask for {expected}")
         return
-    for (submission, workload), cell in cells.items():
-        count = f"{submission}/{workload} has {len(cell.studies)} of {expected} studies"
-        if len(cell.studies) > expected:
+    for (submission, workload), result in results.items():
+        count = f"{submission}/{workload} has {len(result.studies)} of {expected} studies"
+        if len(result.studies) > expected:
             findings.add(Kind.SURPLUS, count)
-        elif len(cell.studies) < expected:
-            absent = [s for s in map(layout.study_name, range(expected)) if s not in cell.studies]
+        elif len(result.studies) < expected:
+            absent = [s for s in map(layout.study_name, range(expected)) if s not in result.studies]
             findings.add(Kind.MISSING_STUDIES, f"{count}: no {', '.join(absent)}")
 
 
-def _check_trials(benchmark: Benchmark, cells: _Results, findings: Findings) -> None:
+def _check_trials(benchmark: Benchmark, results: _Results, findings: Findings) -> None:
     expected = benchmark.trials_per_study
-    for (submission, workload), cell in cells.items():
-        for study, results in cell.studies.items():
-            names = [result.trial.name for result in results]
+    for (submission, workload), result in results.items():
+        for study, outcomes in result.studies.items():
+            names = [outcome.trial.name for outcome in outcomes]
             count = f"{submission}/{study}/{workload} has {len(names)} of {expected} trials"
             if len(names) > expected:
                 findings.add(Kind.SURPLUS, count)

@@ -25,7 +25,7 @@ def render(board: Leaderboard) -> str:
 
 
 def _times(board: Leaderboard) -> list[str]:
-    """The times that the ranking has no room for."""
+    """Returns tables of the times that the ranking has no room for."""
     parts = []
     if others := [name for name in board.workloads if name not in board.benchmark.counted]:
         parts.append("Outside the score:\n" + terminal.table(*wording.results(board, others)))

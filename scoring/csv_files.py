@@ -52,39 +52,46 @@ def _csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
 
 
 def summaries(board: Leaderboard) -> Iterator[tuple[str, str]]:
-    """Each submission's name and its table of trials."""
+    """Yields each submission's name and its table of trials."""
     rows: dict[str, list[list[object]]] = defaultdict(list)
-    for (submission, _), cell in board.results.items():
-        rows[submission] += _summary_rows(cell)
+    for (submission, _), result in board.results.items():
+        rows[submission] += _summary_rows(result)
     for name in board.pool.submissions:
         yield name, _csv(_SUMMARY_HEADER, ([i, *row] for i, row in enumerate(rows[name])))
 
 
-def _summary_rows(cell: WorkloadResult) -> list[list[object]]:
-    results = [result for results in cell.studies.values() for result in results]
-    logs = [result.trial.log for result in results]
-    seconds = np.concatenate([np.diff(log.submission_seconds, prepend=0) for log in logs])
-    steps = np.concatenate([np.diff(log.global_steps, prepend=0) for log in logs])
+def _increases(columns: list[np.ndarray]) -> np.ndarray:
+    """Returns each value minus the one before it in its column, or minus 0 for the first."""
+    zero = np.zeros(1)
+    before = [part for column in columns for part in (zero, column[:-1])]
+    return np.concatenate(columns) - np.concatenate(before)
+
+
+def _summary_rows(result: WorkloadResult) -> list[list[object]]:
+    outcomes = [outcome for outcomes in result.studies.values() for outcome in outcomes]
+    logs = [outcome.trial.log for outcome in outcomes]
+    seconds = _increases([log.submission_seconds for log in logs])
+    steps = _increases([log.global_steps for log in logs])
     usable = (steps > 0) & (seconds >= 0)
     step_time = float(np.median(seconds[usable] / steps[usable])) if usable.any() else math.nan
     rows: list[list[object]] = []
-    for result in results:
-        trial, hit, best = result.trial, result.reached_row, result.best_row
+    for outcome in outcomes:
+        trial, reached, best = outcome.trial, outcome.reached_row, outcome.best_row
         clock = trial.log.submission_seconds
         rows.append(
             [
                 f"{trial.workload}_{trial.framework}",
                 trial.name,
-                f"validation/{cell.goal.metric}",
-                cell.goal.validation_target,
-                hit is not None,
-                result.best_value,
+                f"validation/{result.goal.metric}",
+                result.goal.validation_target,
+                reached is not None,
+                outcome.best_value,
                 math.nan if best is None else float(clock[best]),
-                math.inf if hit is None else float(clock[hit]),
+                math.inf if reached is None else float(clock[reached]),
                 step_time,
-                cell.goal.step_hint or None,
+                result.goal.step_hint or None,
                 trial.study,
-                result.cost("steps"),
+                outcome.cost("steps"),
             ]
         )
     return rows

@@ -57,7 +57,7 @@ def markdown(board: Leaderboard) -> str:
 
 
 def latex(board: Leaderboard) -> str:
-    """Bare tabular environments, which need no package."""
+    """Returns bare tabular environments, which need no package."""
     parts = ["\n".join(f"% {plain(remark)}".replace("\\", "/") for remark in _remarks(board))]
     for title, (header, rows) in _tables(board).items():
         first, *body = (
@@ -71,7 +71,7 @@ def latex(board: Leaderboard) -> str:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no infinity and no NaN: a miss is "inf", and no data is null."""
+    """Returns `value` with "inf" for a miss and None for no data, as JSON has no inf or NaN."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

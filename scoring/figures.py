@@ -73,7 +73,7 @@ class Figures(NamedTuple):
 
 
 def line_style(position: int) -> tuple[str, str]:
-    """The colour and the dash of the submission at this place on the leaderboard."""
+    """Returns the colour and the dash of the submission at this place on the leaderboard."""
     lap, colour = divmod(position % MAX_LINES, len(_COLOURS))
     return _COLOURS[colour], list(_DASHES)[lap]
 
@@ -120,7 +120,7 @@ def _label(name: str) -> str:
 def _frame(
     board: Leaderboard, keys: list[tuple[str, dict[str, Any]]], panels: int, height_in: float
 ) -> tuple[Figure, list[Axes]]:
-    """Panels side by side, and a legend of `keys`. A layout engine would double the cost."""
+    """Returns panels side by side with a legend of `keys`. A layout engine would be slower."""
     height_in = max(height_in, 0.2 * len(keys) + 0.8)
     figure = Figure(figsize=(_WIDTH_IN, height_in))
     longest = max(15, *(len(_label(name)) for name in board.submissions[:MAX_LINES]))
@@ -202,7 +202,7 @@ def _curves(board: Leaderboard, workload: str) -> Figure:
             ends.append(np.nan_to_num(x).max() if row is None else np.nan_to_num(x[row]))
         if target is not None:
             axes.axhline(target, **_TARGET_LINE)
-        # Some runs go on long after their hit, which would squeeze the race into a corner.
+        # Some runs go on long after reaching the target, which would squeeze the rest together.
         axes.set_xlim(0, 1.06 * max(ends) or 1)
         axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=unit == "steps"))
         if max(ends) >= 5000:
@@ -216,7 +216,7 @@ def _curves(board: Leaderboard, workload: str) -> Figure:
 
 
 def _value_limits(goal: Goal, results: list[Outcome]) -> tuple[float, float] | None:
-    """The range in which the race is decided. The first evaluations would flatten all the rest."""
+    """Returns the range of values near the target. The first evaluations would flatten the rest."""
     sign, target = goal.sign, goal.validation_target
     curves = [sign * r.trial.log.values for r in results if r.best_row is not None]
     if target is None or not curves:

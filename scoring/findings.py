@@ -15,10 +15,16 @@ class Level(enum.Enum):
 
 
 class Kind(enum.Enum):
-    """In the order in which they are reported."""
+    """In the order in which they are reported. The names are keys in the JSON that is written."""
 
-    MIXED_HARDWARE = Level.VIOLATION, "The pool mixes hardware, so its seconds are not comparable"
-    MIXED_HARNESSES = Level.VIOLATION, "The pool mixes harnesses, so its seconds are not comparable"
+    MIXED_HARDWARE = (
+        Level.VIOLATION,
+        "The folder mixes hardware, so times in seconds are not comparable",
+    )
+    MIXED_HARNESSES = (
+        Level.VIOLATION,
+        "The folder mixes harnesses, so times in seconds are not comparable",
+    )
     MIXED_DATA = Level.VIOLATION, "Runs of one workload on different data"
     MIXED_RULESETS = Level.VIOLATION, "Runs of another ruleset than the one scored"
     MIXED_VERSIONS = Level.VIOLATION, "Runs of another benchmark version than the one scored"
@@ -36,7 +42,7 @@ class Kind(enum.Enum):
     UNFINISHED = Level.WARNING, "Trials that did not finish (scored as far as they got)"
     OVER_BUDGET = Level.WARNING, "Targets reached beyond the budget (each counts as a miss)"
     DAMAGED = Level.WARNING, "Irregular files"
-    TIMESTAMPED = Level.WARNING, "Folders with a timestamp (pooled under the name without it)"
+    TIMESTAMPED = Level.WARNING, "Folders with a timestamp (merged under the name without it)"
     IGNORED = Level.WARNING, "Ignored"
     UNSCORED = Level.NOTE, "Workloads outside the score"
     STRAY_TRIALS = Level.NOTE, "Trial folders outside any workload folder (ignored)"
@@ -63,7 +69,7 @@ class Findings:
 
 
 def describe(kind: Kind, items: list[str], limit: int | None = None, rest: str = "") -> str:
-    """A heading and its items, of which those past `limit` are only counted."""
+    """Returns a heading and its items. Those past `limit` are only counted."""
     if len(items) == 1:
         return f"{kind.heading}: {items[0]}"
     shown = items[:limit]

@@ -1,7 +1,8 @@
-"""Puts the results together: times, scores, intervals, speed-ups, and what qualifies them."""
+"""Builds the leaderboard: times, scores, intervals, speed-ups, and notes on how to read them."""
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,6 +25,8 @@ _USUAL_BASELINES = ("prize_qualification_baseline", "baseline")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RankedSubmission:
+    """One submission's row of the leaderboard."""
+
     submission: str
     # Equal scores share a rank.
     rank: int
@@ -63,7 +66,7 @@ class Leaderboard:
 
     @property
     def workloads(self) -> list[str]:
-        """Those with data: scored, then held out, then the rest."""
+        """The workloads that were run: scored, then held out, then the rest."""
         present = sorted({workload for _, workload in self.results})
         return [w for w in dict.fromkeys([*self.benchmark.counted, *present]) if w in present]
 
@@ -73,13 +76,13 @@ class Leaderboard:
         return all(trial.record.harness for trial in self.pool.trials)
 
     def median(self, submission: str, workload: str, unit: str) -> float:
-        """inf for a miss, NaN for no data."""
-        cell = self.results.get((submission, workload))
-        return cell.median(unit, self.config.trial_rule) if cell else math.nan
+        """Returns the median time over the studies: inf for a miss, NaN for no data."""
+        result = self.results.get((submission, workload))
+        return result.median(unit, self.config.trial_rule) if result else math.nan
 
 
 def build(board: Leaderboard) -> Leaderboard:
-    """Fills in the ranking, the baseline and the notes."""
+    """Returns the board with its ranking, baseline and notes filled in."""
     names, benchmark, config = board.pool.submissions, board.benchmark, board.config
     baseline = _baseline(names, config)
     notes = []
@@ -91,7 +94,7 @@ def build(board: Leaderboard) -> Leaderboard:
         )
     if len(names) == 1:
         notes.append(
-            "No score: a performance profile divides each time by the best in the pool, so it "
+            "No score: a performance profile divides each time by the best submission's, so it "
             "needs a competitor. Score a folder that holds two submissions or more."
         )
     if len(names) == 1 or not benchmark.scored:
@@ -101,7 +104,9 @@ def build(board: Leaderboard) -> Leaderboard:
         notes.append(STEPS_CAVEAT)
     studies = _studies(board, config.score_on, config.trial_rule)
     if any(math.isnan(cost) for row in studies for costs in row for cost in costs):
-        raise InputError("Some logs have no step at their hit. Use --score_on=seconds.")
+        raise InputError(
+            "Some logs have no step count where they reach the target. Use --score_on=seconds."
+        )
     times = _medians(studies)
     ratios = profiles.ratios(times, _bases(benchmark))
     scores = profiles.scores(ratios, config.integral)
@@ -154,15 +159,21 @@ def _bases(benchmark: Benchmark) -> list[int]:
 def _studies(board: Leaderboard, unit: str, rule: str) -> list[list[list[float]]]:
     return [
         [
-            cell.costs(unit, rule) if (cell := board.results.get((submission, workload))) else []
+            result.costs(unit, rule)
+            if (result := board.results.get((submission, workload)))
+            else []
             for workload in board.benchmark.counted
         ]
         for submission in board.pool.submissions
     ]
 
 
+def _median(costs: list[float]) -> float:
+    return math.nan if any(map(math.isnan, costs)) else statistics.median(costs or [math.inf])
+
+
 def _medians(studies: list[list[list[float]]]) -> np.ndarray:
-    return np.array([[np.median(costs) if costs else np.inf for costs in row] for row in studies])
+    return np.array([[_median(costs) for costs in row] for row in studies])
 
 
 def _baseline_ratios(board: Leaderboard, times: np.ndarray, base: np.ndarray) -> dict[str, float]:
@@ -178,7 +189,7 @@ def _baseline_ratios(board: Leaderboard, times: np.ndarray, base: np.ndarray) ->
 def _uncertainty(
     board: Leaderboard, studies: list[list[list[float]]], notes: list[str]
 ) -> tuple[bootstrap.Uncertainty | None, list[int]]:
-    """The bootstrap, and the submissions that were repeated on all that they ran."""
+    """Returns the bootstrap, and the submissions with several studies on all their workloads."""
     config, names = board.config, board.pool.submissions
     if not config.bootstrap_draws:
         return None, []
@@ -197,7 +208,7 @@ def _uncertainty(
         )
     # In simulation, three studies give about the stated coverage and two fall well short of it.
     if any(2 in counts[i] for i in repeated):
-        notes.append("Intervals that rest on only two studies tend to be too narrow.")
+        notes.append("Intervals from only two studies tend to be too narrow.")
     scores = bootstrap.resampled_scores(
         studies,
         _bases(board.benchmark),
@@ -211,7 +222,7 @@ def _uncertainty(
 def _sensitivity(
     board: Leaderboard, studies: list[list[list[float]]], scores: np.ndarray
 ) -> list[str]:
-    """Says where another defensible choice would give another result."""
+    """Returns a note for each other reasonable way of scoring that gives another result."""
     config, names = board.config, board.pool.submissions
 
     def rescored(other: list[list[list[float]]], integral: str = config.integral) -> np.ndarray:

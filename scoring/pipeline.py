@@ -86,17 +86,17 @@ def _score(config: ScoreConfig) -> tuple[Leaderboard, str]:
     parsed = saved.dumps(pool, findings) if config.save_path else ""
 
     resolved = benchmark.resolve(pool, config, file)
-    cells = times.workload_results(pool, resolved.goals, resolved.budgets)
-    checks.check(pool, resolved, cells, findings)
+    results = times.workload_results(pool, resolved.goals, resolved.budgets)
+    checks.check(pool, resolved, results, findings)
     violations = [(kind, items) for kind, items in findings if kind.level is Level.VIOLATION]
     if config.strict and violations:
         lines = [describe(kind, items, _ITEMS_SHOWN_IF_STRICT) for kind, items in violations]
         raise InputError(
-            "\n".join([f"The pool fails --strict. {resolved}.", *lines])
-            + "\nCorrect the pool, or score it without --strict."
+            "\n".join([f"The logs fail --strict. {resolved}.", *lines])
+            + "\nCorrect them, or score them without --strict."
         )
     board = Leaderboard(
-        pool=pool, benchmark=resolved, config=config, results=cells, findings=findings
+        pool=pool, benchmark=resolved, config=config, results=results, findings=findings
     )
     return leaderboard.build(board), parsed
 

@@ -18,7 +18,7 @@ def taus() -> np.ndarray:
 
 
 def ratios(times: np.ndarray, bases: Sequence[int] = ()) -> np.ndarray:
-    """Each time over the pool's best, for the scored workloads.
+    """Returns each time divided by the best submission's, for the scored workloads.
 
     The last `len(bases)` columns are held-out variants, and `bases` holds the column that each
     can cancel. Where there are variants, the rules also cancel a ratio above the maximum.
@@ -37,12 +37,12 @@ def ratios(times: np.ndarray, bases: Sequence[int] = ()) -> np.ndarray:
 
 
 def profile(ratio: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """The share of workloads within each factor in `at` of the best."""
+    """Returns the share of workloads within each factor in `at` of the best."""
     return (ratio[..., None] <= at).mean(axis=-2)
 
 
 def scores(ratio: np.ndarray, integral: str) -> np.ndarray:
-    """The area under the profile, scaled to [0, 1]."""
+    """Returns the area under the profile, scaled to [0, 1]."""
     if integral == "exact":
         credit = np.maximum(0, MAX_RATIO - ratio) / (MAX_RATIO - 1)
         # Sorted, so that the same ratios on different workloads tie to the last bit.
@@ -55,7 +55,7 @@ def scores(ratio: np.ndarray, integral: str) -> np.ndarray:
 
 
 def time_ratio(time: float, baseline: float, budget: float | None) -> float:
-    """One workload's factor in a speed-up. A miss costs the budget + 1, or NaN without one."""
+    """Returns time / baseline on one workload. A miss costs the budget + 1, or NaN without one."""
     if time == baseline:
         return 1.0
     penalty = budget + 1 if budget else math.nan

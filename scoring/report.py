@@ -49,7 +49,7 @@ def render(board: Leaderboard, drawn: figures.Figures) -> str:
         units=units,
         steps_caveat=None if board.counts_batches else STEPS_CAVEAT,
         time=lambda name, workload, unit: _time(board, name, workload, unit),
-        winners={workload: _winners(board, workload) for workload in board.workloads},
+        best_trials={workload: _best_trials(board, workload) for workload in board.workloads},
         hardware=sorted({t.record.hardware for t in board.pool.trials if t.record.hardware}),
         warnings=[(kind, items) for kind, items in board.findings if kind.level is not Level.NOTE],
         version=__version__,
@@ -83,8 +83,8 @@ def _time(board: Leaderboard, name: str, workload: str, unit: str) -> _Time:
     return _Time(text, detail, "best" if ratio == 1 else "plain", closeness)
 
 
-def _winners(board: Leaderboard, workload: str) -> list[dict[str, Any]]:
-    """The trials that the curves show."""
+def _best_trials(board: Leaderboard, workload: str) -> list[dict[str, Any]]:
+    """Returns the trials that the curves show."""
     rows = []
     for name in board.submissions:
         if cell := board.results.get((name, workload)):

@@ -58,6 +58,8 @@ class WorkloadResult:
     goal: Goal
     budget: Budget
     studies: Mapping[str, Sequence[Outcome]]
+    # By unit and rule. The tables ask for the same ones many times.
+    _best: dict[tuple[str, str], list[Outcome]] = dataclasses.field(default_factory=dict)
 
     def _shortfall(self, result: Outcome) -> float:
         """Orders misses by how close they came. It chooses what is shown, never a time."""
@@ -77,10 +79,12 @@ class WorkloadResult:
                 return math.inf, math.inf, self._shortfall(result)
             return result.reached_row if rule == "leaderboard" else 0, result.cost(unit)
 
-        return [min(results, key=order) for results in self.studies.values()]
+        if (unit, rule) not in self._best:
+            self._best[unit, rule] = [min(results, key=order) for results in self.studies.values()]
+        return self._best[unit, rule]
 
     def costs(self, unit: str, rule: str) -> list[float]:
-        return [winner.cost(unit) for winner in self.best_trials(unit, rule)]
+        return [best.cost(unit) for best in self.best_trials(unit, rule)]
 
     def median(self, unit: str, rule: str) -> float:
         costs = self.costs(unit, rule)

@@ -1,4 +1,4 @@
-"""How results read, in the same way in the terminal, the tables and the report."""
+"""Formats results as text, in the same way for the terminal, the tables and the report."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Table(NamedTuple):
 
 
 def amount(value: float, unit: str) -> str:
-    """A number of seconds or steps."""
+    """Formats a number of seconds or steps."""
     if math.isnan(value):
         return "no data"
     if math.isinf(value):
@@ -36,14 +36,14 @@ def speedup(entry: RankedSubmission) -> str:
 
 
 def best_value(board: Leaderboard, submission: str, workload: str) -> str:
-    """The best validation value of the median study's winner."""
+    """Returns the best validation value of the median study's best trial."""
     config = board.config
     value = board.results[submission, workload].median_trial(config.score_on, config.trial_rule)
     return f"{value.best_value:.5g}"
 
 
 def result(board: Leaderboard, submission: str, workload: str) -> str:
-    """Seconds and steps to the target, or how close a miss came."""
+    """Returns the seconds and steps to the target, or how close a miss came."""
     if (submission, workload) not in board.results:
         return "no data"
     seconds, steps = (board.median(submission, workload, unit) for unit in ("seconds", "steps"))
@@ -70,7 +70,7 @@ def reached(board: Leaderboard, submission: str) -> str:
 
 
 def verdict(board: Leaderboard) -> str:
-    """Who won, and how sure that is."""
+    """Returns a sentence on who won, and how sure that is."""
     first, second, *_ = board.ranking
     if first.score == 0:
         if all(reached(board, name).startswith("0 ") for name in board.submissions):
@@ -86,7 +86,7 @@ def verdict(board: Leaderboard) -> str:
 
 
 def _ranking_table(board: Leaderboard) -> Table:
-    """The leaderboard, without the columns that would be empty."""
+    """Returns the leaderboard, without the columns that would be empty."""
     ranking = board.ranking
     columns = {
         "Rank": [str(entry.rank) for entry in ranking],
@@ -130,17 +130,23 @@ def times(board: Leaderboard, unit: str) -> Table:
 
 
 def results(board: Leaderboard, workloads: list[str]) -> Table:
-    """One row for each submission and workload, for what is not ranked."""
+    """Returns a row for each submission and workload, for what is not ranked."""
     rows = []
     for workload in workloads:
         for name in board.submissions:
             if cell := board.results.get((name, workload)):
                 costs = cell.costs("seconds", board.config.trial_rule)
-                hits = f"{sum(map(math.isfinite, costs))} of {len(costs)}"
+                successes = f"{sum(map(math.isfinite, costs))} of {len(costs)}"
                 rows.append(
-                    [name, workload, target(board, workload), result(board, name, workload), hits]
+                    [
+                        name,
+                        workload,
+                        target(board, workload),
+                        result(board, name, workload),
+                        successes,
+                    ]
                 )
-    return Table(["Submission", "Workload", "Target", "Time to target", "Studies hit"], rows)
+    return Table(["Submission", "Workload", "Target", "Time to target", "Studies reached"], rows)
 
 
 def main_table(board: Leaderboard) -> Table:

@@ -156,9 +156,18 @@ def test_irregular_files_are_named_and_misreadable_ones_refused(pool, caplog):
     assert len(api.load_results(pool).evaluations) == 12
     assert f"{trial}: line 5 is cut off" in caplog.text
     assert "trial_1_old is not named" in caplog.text
-    (trial / LOG).write_text("score,validation/loss\n1,12%\n")
+    (trial / LOG).write_text("score,validation/mean_average_precision\n1,12%\n")
     with pytest.raises(InputError, match="'12%' is not a plain number"):
         api.load_results(pool)
+
+
+def test_a_doubtful_cell_that_the_scorer_never_reads_is_only_a_warning(pool, caplog):
+    log = pool / "fast/study_0/ogbg_jax/trial_1" / LOG
+    log.write_text("score,validation/loss,validation/mean_average_precision\n1,12%,0.25\n")
+    row = api.load_results(log).evaluations.iloc[0]
+    assert math.isnan(row["validation/loss"])
+    assert row["validation/mean_average_precision"] == 0.25
+    assert "'12%' on line 2 was read as nan" in caplog.text
 
 
 def test_results_never_mix_two_states_of_the_folder(pool):

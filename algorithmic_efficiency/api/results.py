@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results import layout, trial_folders
@@ -239,9 +238,7 @@ def _outcomes_by_the_rules(trials: list["StoredTrial"]) -> dict["StoredTrial", t
 
     stored_by_trial = {}
     for stored in trials:
-        record, goal = stored.side_files.record, rules.default_goal(stored.workload or "")
-        metric = goal.metric if goal else record.metric
-        if metric and (log := EvalLog.of_columns(stored.evaluations, metric)):
+        if stored.metric and (log := EvalLog.of_columns(stored.evaluations, stored.metric)):
             trial = Trial(
                 submission=stored.submission,
                 study=layout.study_name(stored.study),
@@ -249,7 +246,7 @@ def _outcomes_by_the_rules(trials: list["StoredTrial"]) -> dict["StoredTrial", t
                 framework=stored.framework or "",
                 name=stored.folder.name,
                 log=log,
-                record=record,
+                record=stored.side_files.record,
                 hyperparameters=stored.hyperparameters,
             )
             stored_by_trial[trial] = stored

@@ -30,16 +30,19 @@ _DECISIVE_DECIMALS = 6
 _STEP_FIELDS = ("steps", "global_steps")
 _EMPTY = "no evaluation yet"
 _SPLITS = ("train", "validation", "test")
-# The columns that the harness writes besides the metrics.
-HARNESS_COLUMNS = (
-    "accumulated_eval_time",
-    "accumulated_input_time",
-    "accumulated_logging_time",
+_CLOCK_COLUMNS = (
     "accumulated_submission_time",
     "counted_steps",
     "global_step",
     "preemption_count",
     "score",
+)
+# The columns that the harness writes besides the metrics.
+HARNESS_COLUMNS = (
+    *_CLOCK_COLUMNS,
+    "accumulated_eval_time",
+    "accumulated_input_time",
+    "accumulated_logging_time",
     "total_duration",
 )
 # A line is the header if it has one of these columns, which are spelt as `_key` returns them.
@@ -104,11 +107,16 @@ def read(path: Path, metric: str) -> tuple[EvalLog, list[str]]:
         return _parse(text, metric, remarks), remarks
 
 
-def read_columns(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
+def read_columns(path: Path, metric: str | None = None) -> tuple[dict[str, np.ndarray], list[str]]:
     """Returns every numeric column of an evaluation log by its name, and remarks as `read` does.
 
     An empty cell is NaN, and an infinite value stays infinite. A log that has no evaluation yet
     gives no columns.
+
+    Args:
+        path: The log.
+        metric: A cell such as "12%" is refused in the time, the step and validation/<metric>, or
+            with None in any validation metric. In other columns it is NaN, with a remark.
 
     Raises:
         InputError: If the file cannot be read, or could be misread.
@@ -116,7 +124,7 @@ def read_columns(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
     text = stored_files.decode(stored_files.read_bytes(path, _LIMIT_MIB), path)
     remarks: list[str] = []
     with _refusing(path):
-        lines, columns = _all_columns(text, remarks)
+        lines, columns = _all_columns(text, metric, remarks)
         columns = {name: column for name, column in columns.items() if column.dtype == float}
         absent = np.full(len(lines), np.nan)
         seconds = columns.get("score", columns.get("accumulated_submission_time", absent))
@@ -133,7 +141,7 @@ def parse_full_log(content: bytes, path: Path) -> tuple[dict[str, np.ndarray], l
     """
     remarks: list[str] = []
     with _refusing(path):
-        return _all_columns(stored_files.decode(content, path), remarks)[1], remarks
+        return _all_columns(stored_files.decode(content, path), None, remarks)[1], remarks
 
 
 def read_as_written(path: Path) -> list[list[str]]:
@@ -211,7 +219,7 @@ def _as_edited(text: str, metric: str, remarks: list[str]) -> _Fields:
     return list(table.rows), {field: numbers[column] for field, column in columns.items()}
 
 
-def _all_columns(text: str, remarks: list[str]) -> _Fields:
+def _all_columns(text: str, metric: str | None, remarks: list[str]) -> _Fields:
     try:
         table = _table(text, _TIME_OR_STEP_KEYS)
         names = _standard_names(table.names)
@@ -231,15 +239,20 @@ def _all_columns(text: str, remarks: list[str]) -> _Fields:
     ):
         if not name:
             continue
+        is_scored = name == f"validation/{metric}" if metric else name.startswith("validation/")
+        is_vital = is_scored or name in _CLOCK_COLUMNS
         if name in columns:
-            raise MisreadableError(f"it has more than one column {name}")
+            if is_vital:
+                raise MisreadableError(f"it has more than one column {name}")
+            remarks.append(f"column {i + 1} is named {name} again, and was left out")
+            continue
         if is_plain:
             with contextlib.suppress(ValueError):
                 columns[name] = np.array([float(cell or "nan") for cell in cells])
                 continue
         is_standard = name in HARNESS_COLUMNS or name.partition("/")[0] in _SPLITS
         if is_standard or _holds_numbers(cells, mark):
-            columns[name] = _numbers(table, {i}, mark, remarks)[i]
+            columns[name] = _numbers(table, {i}, mark, remarks, refuses=is_vital)[i]
         else:
             columns[name] = np.array([cell or None for cell in cells], dtype=object)
     return list(table.rows), columns
@@ -365,8 +378,9 @@ def _decimal_mark(table: _Table, wanted: set[int]) -> str:
 
 
 def _numbers(
-    table: _Table, wanted: set[int], mark: str, remarks: list[str]
+    table: _Table, wanted: set[int], mark: str, remarks: list[str], refuses: bool = True
 ) -> dict[int, np.ndarray]:
+    """Returns the wanted columns. Unless it `refuses` a doubtful cell, that cell is NaN."""
     rows = table.rows
     numbers = {i: np.empty(len(rows)) for i in wanted}
     odd = []
@@ -375,7 +389,9 @@ def _numbers(
             try:
                 value, ordinary = log_numbers.number(row[i], mark)
             except MisreadableError as error:
-                raise MisreadableError(f"on line {line}, {error}") from None
+                if refuses:
+                    raise MisreadableError(f"on line {line}, {error}") from None
+                value, ordinary = np.nan, False
             numbers[i][position] = value
             if not ordinary:
                 odd.append(f"{row[i][:40]!r} on line {line} was read as {value:g}")

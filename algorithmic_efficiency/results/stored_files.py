@@ -1,6 +1,8 @@
 """Reads the text and JSON files among results, which a crash or an editor may have touched."""
 
+import functools
 import json
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +12,25 @@ from algorithmic_efficiency.io import tables, text
 # How files begin that are easily taken for a log or for saved results.
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PICKLE = b"\x80"
+_SMALL_BYTES = 4096
+_PLACEHOLDER = "<the file>"
 
 
 def read_bytes(path: Path, limit_mib: int) -> bytes:
     """Returns a file's content. Raises InputError for a pipe too, where reading would hang."""
     try:
-        if not path.is_file():
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is not a file. Check the path.")
+        if status.st_size > limit_mib << 20:
+            raise InputError(f"{path} is over the limit of {limit_mib} MiB. Check the path.")
+        # `text.read_bytes` allocates the whole limit, which is slow over thousands of small logs.
+        return path.read_bytes()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    return text.read_bytes(path, limit_mib)
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def decode(content: bytes, path: Path) -> str:
+def decode(content: bytes, path: object) -> str:
     """Returns the content of the file `path` as text, with "\\n" for every kind of line end."""
     if content.startswith(_WORKBOOKS):
         raise InputError(f"{path} is a workbook or an archive, not text. Export it as text.")
@@ -34,13 +42,26 @@ def decode(content: bytes, path: Path) -> str:
     # A file system can leave zeros at the end of a file that was being written during a crash.
     # Where there are zeros all through the file, they are parts of its characters.
     trimmed = content.rstrip(b"\0")
-    return tables.decode(content if b"\0" in trimmed else trimmed, path)
+    content = content if b"\0" in trimmed else trimmed
+    # Searching a log for other line ends and invisible characters would double the cost.
+    is_tidy = content.isascii() and b"\r" not in content and b"\x1a" not in content
+    return text.decode(content, path) if is_tidy else tables.decode(content, path)
+
+
+@functools.lru_cache(maxsize=128)
+def _decode_small(content: bytes) -> str:
+    """Decodes a side file once, where hundreds of trials have the same hyperparameters."""
+    return decode(content, _PLACEHOLDER)
 
 
 def read_object(path: Path, limit_mib: int = 1) -> dict[str, Any]:
     """Returns the JSON object in a file. Of a key that is repeated, the last value counts."""
+    content = read_bytes(path, limit_mib)
     try:
-        value = json.loads(decode(read_bytes(path, limit_mib), path))
+        is_small = len(content) < _SMALL_BYTES
+        value = json.loads(_decode_small(content) if is_small else decode(content, path))
+    except InputError as error:
+        raise InputError(str(error).replace(_PLACEHOLDER, str(path), 1)) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.results import eval_log, layout, side_files, stored_files, trial_folders
 
@@ -21,6 +22,7 @@ class StoredTrial:
     study: int
     # None where neither the folders' names nor the side files tell.
     workload: str | None
+    metric: str | None
     framework: str | None
     number: int | None
     side_files: side_files.SideFiles
@@ -77,9 +79,12 @@ def read(folder: Path, directory: Path) -> StoredTrial:
     beside = side_files.read(folder, names)
     evaluations: Columns = {}
     remarks: list[str] = []
-    if layout.EVALUATION_LOG in names:
-        evaluations, remarks = eval_log.read_columns(folder / layout.EVALUATION_LOG)
     named = layout.WORKLOAD_FOLDER.fullmatch(folder.parent.name)
+    workload = named[1] if named else beside.record.workload
+    goal = rules.default_goal(workload or "")
+    metric = goal.metric if goal else beside.record.metric
+    if layout.EVALUATION_LOG in names:
+        evaluations, remarks = eval_log.read_columns(folder / layout.EVALUATION_LOG, metric)
     if named or folder != directory:
         submission, study = _submission_and_study(folder.parent.parent, directory)
     else:
@@ -90,7 +95,8 @@ def read(folder: Path, directory: Path) -> StoredTrial:
         folder=folder,
         submission=submission,
         study=study,
-        workload=named[1] if named else beside.record.workload,
+        workload=workload,
+        metric=metric,
         framework=named[2] if named else beside.record.framework,
         number=int(numbered[1]) if numbered else _first_integer(beside.summary.get("trial")),
         side_files=beside,
