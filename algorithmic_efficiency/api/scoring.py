@@ -1,6 +1,6 @@
 """`algoeff score` as a function."""
 
-import dataclasses
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,25 +10,51 @@ from algorithmic_efficiency.io import terminal
 if TYPE_CHECKING:
     import pandas as pd
 
+    from algorithmic_efficiency.scoring.leaderboard import Leaderboard
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+
 class Scores:
     """What `score` returns. Its docstring has an example.
 
-    Args:
-        leaderboard: A row for each submission, best first: `submission`, `rank`, `score` and
-            `interval`. The 95% interval is a pair (low, high), or None with only one study. The
-            table is empty if there is nothing to rank, as with a single submission.
-        times: A row for each submission and workload that it ran: `submission`, `workload`, and
-            the `seconds` and `steps` to the target, as medians over the studies. A miss is `inf`.
+    Attributes:
         notes: What to know when reading the numbers, such as that they are no benchmark score.
         report: The path of report.html, or None if it was not written.
     """
 
-    leaderboard: "pd.DataFrame"
-    times: "pd.DataFrame"
-    notes: tuple[str, ...]
-    report: Path | None
+    def __init__(self, board: "Leaderboard", report: Path | None) -> None:
+        # The tables are made on first use, because `algoeff score` has no need of pandas.
+        self._board = board
+        self.notes: tuple[str, ...] = board.notes
+        self.report = report
+
+    @functools.cached_property
+    def leaderboard(self) -> "pd.DataFrame":
+        """A row for each submission, best first: `submission`, `rank`, `score` and `interval`.
+
+        The 95% interval is a pair (low, high), or None with only one study. The table is empty if
+        there is nothing to rank, as with a single submission.
+        """
+        import pandas as pd
+
+        rows = [(row.submission, row.rank, row.score, row.interval) for row in self._board.ranking]
+        return pd.DataFrame(rows, columns=["submission", "rank", "score", "interval"])
+
+    @functools.cached_property
+    def times(self) -> "pd.DataFrame":
+        """A row for each `submission` and `workload`, with the `seconds` and `steps` to target.
+
+        Both are medians over the studies, and a miss is `inf`.
+        """
+        import pandas as pd
+
+        board = self._board
+        rows = [
+            (name, workload, *(board.median(name, workload, unit) for unit in UNITS))
+            for name in board.submissions
+            for workload in board.workloads
+            if (name, workload) in board.results
+        ]
+        return pd.DataFrame(rows, columns=["submission", "workload", *UNITS])
 
     def __repr__(self) -> str:
         table = self.times if self.leaderboard.empty else self.leaderboard
@@ -69,23 +95,9 @@ def score(*, quiet: bool = False, **flags: Any) -> Scores:
     """
     config = ScoreConfig.from_keywords(flags)
 
-    import pandas as pd
-
     from algorithmic_efficiency.scoring import pipeline
 
     with terminal.reporting(quiet):
         board = pipeline.run(config)
-    ranking = [(row.submission, row.rank, row.score, row.interval) for row in board.ranking]
-    times = [
-        (name, workload, *(board.median(name, workload, unit) for unit in UNITS))
-        for name in board.submissions
-        for workload in board.workloads
-        if (name, workload) in board.results
-    ]
     has_report = config.compute_performance_profiles and config.report
-    return Scores(
-        leaderboard=pd.DataFrame(ranking, columns=["submission", "rank", "score", "interval"]),
-        times=pd.DataFrame(times, columns=["submission", "workload", *UNITS]),
-        notes=board.notes,
-        report=config.output_path.absolute() / pipeline.REPORT if has_report else None,
-    )
+    return Scores(board, config.output_path.absolute() / pipeline.REPORT if has_report else None)
