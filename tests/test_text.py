@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.io import text
+from algorithmic_efficiency.io import json_files, text
 
 CELLS = st.sampled_from(["0.123", "C1=CC", "µ", "Größe", "naïve", "“x”", "€", ",", "\n"])
 
@@ -29,3 +29,9 @@ def test_every_usual_encoding_gives_the_same_text(cells, repeats):
 def test_what_could_be_misread_is_refused(content, encodings):
     with pytest.raises(InputError, match="file is not UTF-8 text"):
         text.decode(content, "file", encodings)
+
+
+@pytest.mark.parametrize("ending", [b"", b"\r\n", b"\0" * 9, b"\x1a", "\u200b".encode()])
+def test_json_is_read_whatever_an_editor_or_a_crash_leaves_after_it(tmp_path, ending):
+    (tmp_path / "file.json").write_bytes(b'{"a": 1}' + ending)
+    assert json_files.read(tmp_path / "file.json", dict[str, int]) == {"a": 1}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.io import files, text
+from algorithmic_efficiency.io import files, tables, text
 
 T = TypeVar("T")
 
@@ -47,10 +47,10 @@ def read(
         InputError: Or, where callers need to tell them apart, its subclasses
             `text.MissingFileError`, `MalformedJsonError` and `NewerFormatError`.
     """
-    content = text.read_bytes(path, limit_mib)
+    content = text.without_trailing_zeros(text.read_bytes(path, limit_mib))
     try:
         # The standard parser, because logs hold NaN, and msgspec lets a repeated key pass.
-        value = json.loads(text.decode(content, "it"), object_pairs_hook=_without_repeated_keys)
+        value = json.loads(tables.decode(content, "it"), object_pairs_hook=_without_repeated_keys)
     except json.JSONDecodeError as error:
         problem = (
             f"not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}). "

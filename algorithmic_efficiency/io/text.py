@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -32,7 +33,10 @@ def read_bytes(path: Path, limit_mib: int) -> bytes:
     """Returns a file's content, and raises InputError if it is unreadable or over the limit."""
     try:
         with path.open("rb") as file:
-            content = file.read((limit_mib << 20) + 1)
+            # Asking for the whole limit would allocate it. A pipe has no size.
+            size = os.fstat(file.fileno()).st_size or limit_mib << 20
+            content = file.read(min(size, limit_mib << 20) + 1)
+            content += file.read(limit_mib << 20) if size < len(content) <= limit_mib << 20 else b""
     except (FileNotFoundError, NotADirectoryError) as error:
         raise MissingFileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except OSError as error:
@@ -40,6 +44,13 @@ def read_bytes(path: Path, limit_mib: int) -> bytes:
     if len(content) > limit_mib << 20:
         raise InputError(f"{path} is over the limit of {limit_mib} MiB. Check the path.")
     return content
+
+
+def without_trailing_zeros(content: bytes) -> bytes:
+    """Removes the zeros that a file system can leave at the end of a file after a crash."""
+    trimmed = content.rstrip(b"\0")
+    # Where there are zeros all through the file, they are parts of its characters.
+    return content if b"\0" in trimmed else trimmed
 
 
 def decode(content: bytes, source: object, encodings: Sequence[str] = UNICODE_OR_WINDOWS) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-import stat
+import os
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,9 @@ _PLACEHOLDER = "<the file>"
 
 def read_bytes(path: Path, limit_mib: int) -> bytes:
     """Returns a file's content. Raises InputError for a pipe too, where reading would hang."""
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path} is not a file. Check the path.")
-        if status.st_size > limit_mib << 20:
-            raise InputError(f"{path} is over the limit of {limit_mib} MiB. Check the path.")
-        # `text.read_bytes` allocates the whole limit, which is slow over thousands of small logs.
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113  These never raise.
+        raise InputError(f"{path} is not a file. Check the path.")
+    return text.read_bytes(path, limit_mib)
 
 
 def decode(content: bytes, path: object) -> str:
@@ -39,10 +32,7 @@ def decode(content: bytes, path: object) -> str:
             f"{path} is a pickle, which is never loaded because it can run code. "
             "Score the logs themselves, with --submission_directory."
         )
-    # A file system can leave zeros at the end of a file that was being written during a crash.
-    # Where there are zeros all through the file, they are parts of its characters.
-    trimmed = content.rstrip(b"\0")
-    content = content if b"\0" in trimmed else trimmed
+    content = text.without_trailing_zeros(content)
     # Searching a log for other line ends and invisible characters would double the cost.
     is_tidy = content.isascii() and b"\r" not in content and b"\x1a" not in content
     return text.decode(content, path) if is_tidy else tables.decode(content, path)

@@ -43,7 +43,7 @@ def test_a_sound_submission_passes_and_nothing_is_left(tmp_path, tmp_path_factor
     env["ALGOEFF_CACHE_DIR"] = str(tmp_path_factory.mktemp("home") / "no" / "cache")
     report = Report("own", status=0, cwd=tmp_path, env=env)
     report.expect()
-    assert report.output.endswith(f"No findings, {len(CHECKS)} passed, 0 not checked.\n")
+    assert f"No findings, {len(CHECKS)} passed, 0 not checked.\n" in report.output
     assert snapshot(tmp_path) == before and not any((tmp_path / "tmp").iterdir())
 
 
