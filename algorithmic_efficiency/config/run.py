@@ -97,8 +97,8 @@ class RaceOptions(TrainingOptions):
     )
     benchmark_version: str | None = option(
         None,
-        "Whose targets, budgets and rules apply. By default v0.6, or else the version that has "
-        "the workload.",
+        "The version whose targets, budgets and rules apply. The default is v0.6, but 2026 for "
+        "finewebedu_lm, and mini for the minis and your own workloads.",
         choices=rules.VERSIONS,
     )
     max_global_steps: int | None = option(
@@ -106,7 +106,7 @@ class RaceOptions(TrainingOptions):
     )
 
     validation_target: float | None = rule_option(
-        None, "The value to reach, in place of the workload's target."
+        None, "The validation metric to reach, in place of the workload's target."
     )
     workload_targets: str | None = rule_option(
         None, "A file of targets and budgets, such as `algoeff calibrate` writes."
@@ -182,7 +182,9 @@ class RunConfig(RaceOptions):
         "weights and see the same batches.",
     )
     submission_hash: str | None = option(
-        None, "Refuse to run unless the submission still has this hash, which its logs record."
+        None,
+        "Refuse to run if the submission has changed since a run logged this as its "
+        "submission_hash: a hash of your files, or NAME@REVISION for a bundled algorithm.",
     )
 
     skip_evals: bool = rule_option(False, "Train without ever evaluating.")

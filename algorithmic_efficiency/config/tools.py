@@ -50,16 +50,25 @@ class CheckConfig(Config):
         REQUIRED, "The submission: a .py file, a folder, or a bundled algorithm's name."
     )
     framework: str | None = option(
-        None, "By default, each framework that the submission is written for.", choices=FRAMEWORKS
+        None,
+        "The framework to check. By default, each one that the submission is written for.",
+        choices=FRAMEWORKS,
     )
     tuning_ruleset: str | None = option(
-        None, "By default, external if there is a search space.", choices=rules.RULESETS
+        None,
+        "The ruleset to check under. By default external if there is a search space, or else self.",
+        choices=rules.RULESETS,
     )
     tuning_search_space: str | None = option(
         None, "A JSON file, whose first point is tried. By default, the one beside the submission."
     )
     workload: str = option("mnist_mini", "The mini workload to train on.")
-    jax_layout: str = option("auto", "As for `algoeff run`.", choices=JAX_LAYOUTS)
+    jax_layout: str = option(
+        "auto",
+        "With pmap, a JAX submission's arrays have a leading device axis. "
+        "auto chooses pmap if the submission's source uses jax.pmap.",
+        choices=JAX_LAYOUTS,
+    )
     timeout: int = option(
         120,
         "Seconds after which one call counts as hung. Training that takes longer is cut short.",
