@@ -2,7 +2,11 @@
 
 import sys
 
-from algorithmic_efficiency.cli.main import main
-
 if __name__ == "__main__":
+    if not sys.flags.safe_path:
+        # Python puts the working folder first, where a file in it could shadow any library.
+        sys.path.append(sys.path.pop(0))
+
+    from algorithmic_efficiency.cli.main import main
+
     sys.exit(main())

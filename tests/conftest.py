@@ -34,6 +34,8 @@ def cache_dir(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
     folder = (base if worker_id == "master" else base.parent) / "cache"
     os.environ["ALGOEFF_CACHE_DIR"] = str(folder)
+    # Studies of tests that run side by side must not count as each other's neighbours.
+    os.environ["ALGOEFF_CLAIMS_DIR"] = str(base / "claims")
     # Most runs compile what another has compiled already.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.with_name("compiled"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

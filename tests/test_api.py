@@ -75,7 +75,9 @@ def test_calls_repeat_in_any_thread_and_framework_and_leave_the_process_as_it_wa
     assert in_jax.evaluations["global_step"].tolist() == [1, 25, 30]
     assert first.trials["learning_rate"].tolist() == [0.0017486387539278373]
     """
-    assert script(tmp_path, code).output == ""
+    shown = script(tmp_path, code).output.splitlines()
+    # On a busy machine a trial says that it had to wait for a core.
+    assert not [line for line in shown if "free CPU core" not in line]
     run(tmp_path, max_global_steps=30)
     assert Records(tmp_path).untimed_rows() == Records(tmp_path, name="last").untimed_rows()
 

@@ -142,6 +142,7 @@ def test_the_logs_have_the_official_layout(tmp_path, framework):
     assert records.folder == tmp_path / "test" / f"mnist_mini_{framework}" / "trial_1"
     assert {path.name for path in records.folder.glob("[!e]*")} == {
         *("hparams.json", "flags_0.json", "meta_data_0.json", "measurements.csv", "summary.json"),
+        "source",
         *("checkpoint_1", "checkpoint_25", "checkpoint_50", "checkpoint_60"),
     }
     published = registry.algorithms()["nadamw"] / "tuning_search_space.json"

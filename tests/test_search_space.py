@@ -27,6 +27,10 @@ def test_the_quasirandom_points_are_the_official_ones():
     assert halton.coordinates(2, 50)[:3] == OFFICIAL_POINTS
 
 
+def test_uniform_is_linear(tmp_path):
+    assert read(tmp_path, {"a": RANGE | {"scaling": "uniform"}}) == read(tmp_path, {"a": RANGE})
+
+
 def test_ranges_and_choices(tmp_path):
     space = {"rate": {"min": 1e-4, "max": 1e-2, "scaling": "log"}, "beta": RANGE}
     for point, (u, v) in zip(read(tmp_path, space), OFFICIAL_POINTS, strict=True):

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.data.streams import Sharding
 from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 T = TypeVar("T")
 
@@ -64,6 +65,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def allow_tf32(self, allowed: bool) -> None:
         """Sets whether CUDA's matrix products and convolutions use TF32 by default."""
+
+    def compiles(self, spec: WorkloadSpec) -> bool:
+        """Returns whether the harness itself compiles the model of this workload."""
+        return False
 
     @abc.abstractmethod
     def wait_for_device(self) -> None:
@@ -178,10 +183,10 @@ class Backend(abc.ABC):
         return [value] if self.topology.world_size == 1 else self._gather(value)
 
     @abc.abstractmethod
-    def any_rank(self, yes: bool) -> bool:
-        """Returns whether any rank passed True to the previous call.
+    def start_maximum(self, values: Sequence[float]) -> Callable[[], np.ndarray]:
+        """Starts finding each value's maximum over the ranks, and does not wait for it.
 
-        The answer comes one call late, so that no rank has to wait for the others.
+        All ranks must call this together. Calling the result waits for the answer.
         """
 
     def on_first_rank(self, function: Callable[[], T]) -> T:

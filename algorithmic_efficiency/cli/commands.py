@@ -18,8 +18,9 @@ Flags = dict[str, Any]
 
 def _run(flags: Flags) -> None:
     config = RunConfig.from_keywords(flags)
-    from algorithmic_efficiency.training import runner
+    from algorithmic_efficiency.training import monitor, runner
 
+    monitor.may_end_process = True
     runner.run(config)
 
 

@@ -12,9 +12,10 @@ def describe_everything() -> str:
     """Returns tables of the workloads, their options, and the bundled algorithms."""
     rows, options = [], {}
     for spec in registry.workloads().values():
-        goal = spec.custom_goal or rules.default_version(spec.name).goals[spec.name]
-        budget = f"{goal.budget_steps} steps" if goal.budget_steps else f"{goal.budget_s} s"
-        target = f"{goal.metric} {goal.validation_target or '(yours)'}"
+        target = budget = "(none yet)"
+        if goal := spec.custom_goal or rules.default_goal(spec.name):
+            budget = f"{goal.budget_steps} steps" if goal.budget_steps else f"{goal.budget_s} s"
+            target = f"{goal.metric} {goal.validation_target or '(yours)'}"
         rows.append((spec.name, target, budget, spec.summary))
         fields = dataclasses.asdict(spec.model)
         settable = [name for name, value in fields.items() if type(value) not in (bool, float)]

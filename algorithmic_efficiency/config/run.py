@@ -105,6 +105,13 @@ class RaceOptions(TrainingOptions):
         None, "End each trial after this many steps, with a last evaluation.", minimum=1
     )
 
+    hang_timeout: int = option(
+        1800,
+        "With a budget in steps: the seconds after which one step counts as hung, which ends the "
+        "trial as a miss. With a budget in seconds, a step may run 10 s or 1% past the budget.",
+        minimum=1,
+    )
+
     validation_target: float | None = rule_option(
         None, "The validation metric to reach, in place of the workload's target."
     )

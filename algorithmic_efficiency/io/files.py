@@ -10,6 +10,13 @@ from typing import IO
 class LockHeldError(Exception):
     """Another process, or another thread, holds the lock."""
 
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        # Such as "process 123 on node7".
+        self.holder = "an unknown process"
+        with contextlib.suppress(OSError):
+            self.holder = _holder_file(path).read_text() or self.holder
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
@@ -33,6 +40,32 @@ def locked(path: Path, wait_s: float | None = 0) -> Iterator[None]:
         path: The lock file, which is created if necessary.
         wait_s: How long to wait before raising LockHeldError. None waits for ever.
     """
+    with _acquired(path, wait_s):
+        # Only for messages, so a full disk must not stop the holder.
+        with contextlib.suppress(OSError):
+            _holder_file(path).write_text(f"process {os.getpid()} on {os.uname().nodename}")
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                _holder_file(path).unlink()
+
+
+def is_locked(path: Path) -> bool:
+    """Returns whether someone holds the lock file `path`. Creates no file."""
+    try:
+        if path.exists():
+            with _acquired(path, wait_s=0):
+                pass
+    except LockHeldError:
+        return True
+    except OSError:
+        pass
+    return False
+
+
+@contextlib.contextmanager
+def _acquired(path: Path, wait_s: float | None) -> Iterator[None]:
     import filelock
 
     lock = filelock.FileLock(path)
@@ -46,14 +79,5 @@ def locked(path: Path, wait_s: float | None = 0) -> Iterator[None]:
         lock.release()
 
 
-def is_locked(path: Path) -> bool:
-    """Returns whether someone holds the lock file `path`. Creates no file."""
-    try:
-        if path.exists():
-            with locked(path):
-                pass
-    except LockHeldError:
-        return True
-    except OSError:
-        pass
-    return False
+def _holder_file(lock: Path) -> Path:
+    return lock.with_suffix(".holder.lock")

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.results.layout import TrialPath
 
 _POLL_S = 0.05
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +61,7 @@ def run_jobs(
                 time.sleep(_POLL_S)
                 if stop.signal_number and not stopped_by:
                     stopped_by = stop.signal_number
+                    _log.info("Waiting for the running trials to save. Ctrl-C again kills them.")
                     for _, processes in running.values():
                         processes.send_signal(signal.SIGTERM)
                 for slot, (job, processes) in list(running.items()):

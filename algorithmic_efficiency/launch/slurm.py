@@ -127,7 +127,9 @@ def submit(
         raise InputError("--slurm needs sbatch and srun. Run this on a cluster's login node.")
     executor = submitit.SlurmExecutor(records_folder / "slurm", max_num_timeout=_MAX_TIMEOUTS)
     executor.update_parameters(
-        additional_parameters=options,
+        # submitit writes a --job-name of its own after the additional ones.
+        job_name=options["job-name"],
+        additional_parameters={k: v for k, v in options.items() if k != "job-name"},
         array_parallelism=at_once or _ARRAY_SIZE,
         signal_delay_s=300,
         stderr_to_stdout=True,

@@ -8,7 +8,8 @@ import sys
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.launch.exit_status import exit_status_of
 from algorithmic_efficiency.loading.inline import InlineSubmission
-from algorithmic_efficiency.training import runner
+from algorithmic_efficiency.results.dependencies import SharedDependencies
+from algorithmic_efficiency.training import monitor, runner
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,10 +18,16 @@ class RunTask:
 
     config: RunConfig
     inline: InlineSubmission | None = None
+    study: SharedDependencies | None = None
 
     def __call__(self) -> int:
+        # Submissions see the arguments that they would see under the command.
+        sys.argv = ["algoeff", "run", *self.config.as_flags()]
+
+        monitor.may_end_process = True
+
         def run() -> None:
-            runner.run(self.config, self.inline)
+            runner.run(self.config, self.inline, self.study)
 
         return exit_status_of(run)
 

@@ -10,7 +10,6 @@ import importlib.util
 import logging
 import os
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -19,6 +18,7 @@ from typing import Any
 
 from algorithmic_efficiency.compat import aliases, removed_jax, sources
 from algorithmic_efficiency.errors import InputError, require_extra
+from algorithmic_efficiency.loading import user_code
 
 # What public submissions import without declaring it, and the extra that has each.
 _EXTRAS = {"chex": "compat", "jraph": "compat", "jax": "jax", "optax": "jax"}
@@ -32,7 +32,6 @@ class Importer(importlib.abc.MetaPathFinder):
 
     def __init__(self, folder: Path, package: str) -> None:
         self._folder, self._package = folder, package
-        self._standard_library = sysconfig.get_path("stdlib")
         # The files that have been imported so far, other than installed libraries.
         self._sources: dict[Path, sources.Source] = {}
         # Names that turned out to mean something in the folder, and its name in the package.
@@ -103,9 +102,7 @@ class Importer(importlib.abc.MetaPathFinder):
 
     def _is_library(self, place: str) -> bool:
         # The submission itself may be installed, as the bundled ones are.
-        place = place.removeprefix(str(self._folder))
-        is_installed = "site-packages" in place or "dist-packages" in place
-        return is_installed or place.startswith(self._standard_library)
+        return user_code.is_library(place.removeprefix(str(self._folder)))
 
     def find_spec(self, name: str, path: Sequence[str] | None, *_: Any) -> ModuleSpec | None:
         """Reads each of the submission's files just before it runs."""
@@ -121,10 +118,26 @@ class Importer(importlib.abc.MetaPathFinder):
         spec = PathFinder.find_spec(name, places)
         if spec is None or self._is_library(spec.origin or ""):
             return None
+        if path is None and (own := self._own_module(name, spec)):
+            return own
         # A layout that still exists must not make a second copy of the package.
         if any(Path(p).resolve() == self._folder for p in spec.submodule_search_locations or ()):
             return self._map(name, self._folder)
         self._read_module(spec)
+        return None
+
+    def _own_module(self, name: str, elsewhere: ModuleSpec) -> ModuleSpec | None:
+        """Returns the submission's own module of that name, if another folder would shadow it."""
+        own = PathFinder.find_spec(name, [str(self._folder)])
+        if own is not None and own.origin not in (None, elsewhere.origin):
+            self._read_module(own)
+            return own
+        # PYTHONPATH may choose among the submission's subfolders, but the working folder may not.
+        here = PathFinder.find_spec(name, [str(Path.cwd())])
+        if own is None and here is not None and here.origin == elsewhere.origin:
+            found = list(_search(self._folder, name, _SEARCH_DEPTH))
+            if len(found) == 1 and not Path.cwd().is_relative_to(self._folder):
+                return self._map(name, found[0])
         return None
 
     def find_missing(self, name: str) -> ModuleSpec | None:

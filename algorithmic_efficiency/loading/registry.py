@@ -29,11 +29,16 @@ if TYPE_CHECKING:
 _OWN_PACKAGE = "_algoeff_workload_"
 
 
+def plug_in_folder(package: str) -> Path:
+    """Returns the folder of "workloads" or "submissions", in a checkout or in a wheel."""
+    return Path(importlib.import_module(f"algorithmic_efficiency.{package}").__path__[0])
+
+
 def _folders(package: str) -> dict[str, Path]:
-    module = importlib.import_module(f"algorithmic_efficiency.{package}")
+    parent = plug_in_folder(package)
     return {
-        entry.name: Path(module.__path__[0], entry.name)
-        for entry in pkgutil.iter_modules(module.__path__)
+        entry.name: parent / entry.name
+        for entry in pkgutil.iter_modules([str(parent)])
         if entry.ispkg and not entry.name.startswith("_")
     }
 
@@ -64,6 +69,18 @@ def absolute_workload(text: str) -> str | None:
     if found := _own_folder(text):
         return f"{found[0]}:{found[1]}" if found[1] else str(found[0])
     return None
+
+
+def own_workload_folder(text: str) -> Path | None:
+    """Returns the folder that --workload names, or None for a bundled workload."""
+    found = None if text in workloads() else _own_folder(text)
+    return found[0] if found else None
+
+
+def forget_own_workloads() -> None:
+    """Makes the next use of a user's workload import its files as they are then."""
+    for name in [name for name in sys.modules if name.startswith(_OWN_PACKAGE)]:
+        del sys.modules[name]
 
 
 def _own_folder(text: str) -> tuple[Path, str] | None:
@@ -128,8 +145,18 @@ def workload_module(spec: WorkloadSpec, module: str) -> ModuleType:
 
 
 def algorithms() -> dict[str, Path]:
-    """Returns the folder of each bundled algorithm."""
+    """Returns the folder of each algorithm under submissions/, which can be run by its name."""
     return _folders("submissions")
+
+
+def bundled_algorithms() -> tuple[str, ...]:
+    """Returns the names of those that we ship. Any other folder beside them is the user's."""
+    return importlib.import_module("algorithmic_efficiency.submissions").BUNDLED
+
+
+def is_bundled_algorithm(folder: Path) -> bool:
+    is_beside = folder.resolve().parent == plug_in_folder("submissions").resolve()
+    return is_beside and folder.name in bundled_algorithms()
 
 
 def start_backend(config: RunConfig, topology: Topology) -> "Backend":

@@ -2,7 +2,7 @@
 
 import ast
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _DIGITS = 16
@@ -17,7 +17,12 @@ def of_bytes(pieces: Iterable[bytes]) -> str:
 
 def of_files(paths: Iterable[Path]) -> str:
     """Returns a hash of the files' contents. Moving their folder does not change it."""
-    return of_bytes(path.read_bytes() for path in sorted(paths))
+    return of_bytes(block for path in sorted(paths) for block in _blocks(path))
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(1 << 20), b"")
 
 
 def of_bundled_algorithm(folder: Path) -> str:

@@ -1,5 +1,6 @@
 """Importing a submission, and asking it for its batch sizes."""
 
+import contextlib
 import dataclasses
 import inspect
 import operator
@@ -9,7 +10,7 @@ from typing import Any
 
 from algorithmic_efficiency.compat import aliases, layout, sources
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.loading import registry, signatures, source_hash
+from algorithmic_efficiency.loading import registry, signatures, source_hash, user_code
 from algorithmic_efficiency.loading.finding import Source
 from algorithmic_efficiency.loading.importer import Importer
 from algorithmic_efficiency.loading.inline import InlineSubmission
@@ -49,6 +50,20 @@ class Submission:
             )
         return size
 
+    def ignored_batch_size(self, workload: WorkloadSpec) -> int | None:
+        """Returns the batch size that the submission wants, if the workload imposes another.
+
+        The baselines' own sizes do not count: they are for the full-size workloads, and come with
+        every submission that does not choose any.
+        """
+        code = getattr(inspect.unwrap(self.get_batch_size), "__code__", None)
+        if workload.batch_size is None or (code and user_code.is_harness(code.co_filename)):
+            return None
+        with contextlib.suppress(Exception):
+            if (wanted := _ask(self.get_batch_size, workload)) != workload.batch_size:
+                return wanted
+        return None
+
     def eval_batch_size(self, workload: WorkloadSpec) -> int | None:
         return self.get_eval_batch_size and _ask(self.get_eval_batch_size, workload)
 
@@ -69,7 +84,7 @@ def load(source: Source) -> Submission:
         aliases.install()
         functions = dict.fromkeys(signatures.PARAMETERS) | dict(source.functions())
         signatures.check(functions, source)
-        return _submission(source, functions, source.source_hash, jax_layout="jit")
+        return _submission(source, functions, source.code.source_hash, jax_layout="jit")
 
     file = source.resolve()
     importer = Importer(file.parent, PACKAGE)
@@ -77,7 +92,7 @@ def load(source: Source) -> Submission:
     functions = {name: getattr(module, name, None) for name in signatures.PARAMETERS}
     signatures.check(functions, source)
     own = importer.own_sources()
-    if file.parent in (folder.resolve() for folder in registry.algorithms().values()):
+    if registry.is_bundled_algorithm(file.parent):
         hashed = source_hash.of_bundled_algorithm(file.parent)
     else:
         hashed = source_hash.of_files(each.path for each in own)

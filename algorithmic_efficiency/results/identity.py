@@ -48,6 +48,7 @@ class Identity(TypedDict, total=False):
 
     framework: str
     jax_layout: str | None
+    # For a study the flag, and for a run whether the model is compiled.
     torch_compile: bool | None
     device: str
     ranks: int

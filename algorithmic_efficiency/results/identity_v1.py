@@ -49,6 +49,7 @@ KEYS_IN_METADATA = {
     "budget_s": "workload.max_allowed_runtime_sec",
     "budget_steps": "workload.budget_steps",
     "eval_period_s": "workload.eval_period_time_sec",
+    "torch_compile": "workload.is_compiled",
 }
 
 

@@ -14,6 +14,8 @@ EVALUATION_LOG = "eval_measurements.csv"
 FULL_LOG = "measurements.csv"
 SUMMARY = "summary.json"
 HYPERPARAMETERS = "hparams.json"
+# A copy of the code that the trial ran.
+SOURCE = "source"
 
 # In the folder of `algoeff study`, beside those of the submissions.
 STUDY_RECORDS = ".study"

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import platform
 import subprocess
 from pathlib import Path
@@ -44,14 +45,29 @@ def _cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
+def describe_users_repository(folder: Path) -> dict[str, object]:
+    """Returns the commit of the git repository that holds `folder`, if there is one."""
+    commit = _git(folder, "rev-parse", "HEAD")
+    if commit is None:
+        return {}
+    changes = _git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    return {"submission_git_commit_hash": commit, "submission_git_is_dirty": bool(changes)}
+
+
 @functools.cache
 def _git_facts() -> dict[str, str]:
     checkout = Path(__file__).resolve().parents[2]
     if not (checkout / ".git").exists():
         return {}
-    command = ["git", "-C", str(checkout), "rev-parse", "HEAD", "--abbrev-ref", "HEAD"]
+    answer = _git(checkout, "rev-parse", "HEAD", "--abbrev-ref", "HEAD") or ""
+    return dict(zip(("git_commit_hash", "git_branch"), answer.split(), strict=False))
+
+
+def _git(folder: Path, *words: str) -> str | None:
+    """Returns git's answer, or None if git is missing or the folder is in no repository."""
+    command = ["git", "-C", str(folder), *words]
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
+        done = subprocess.run(command, capture_output=True, check=True, timeout=10)
     except (OSError, subprocess.SubprocessError):
-        return {}
-    return dict(zip(("git_commit_hash", "git_branch"), answer.stdout.split(), strict=False))
+        return None
+    return os.fsdecode(done.stdout).strip()

@@ -10,6 +10,7 @@ from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import json_files, text
 from algorithmic_efficiency.results import identity_v1, layout
+from algorithmic_efficiency.results.dependencies import Dependency
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.rules import seeds
 
@@ -20,7 +21,9 @@ _REMEDY = "The file is damaged. Restore it, or choose another --experiment_name.
 Status = Literal[
     "running", "reached", "missed", "beaten", "finished", "diverged", "failed", "interrupted"
 ]
-EndReason = Literal["targets", "budget", "submission", "max_global_steps", "beaten", "diverged"]
+EndReason = Literal[
+    "targets", "budget", "submission", "max_global_steps", "beaten", "diverged", "hung"
+]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -37,6 +40,8 @@ class Summary:
     hyperparameters: dict[str, Any] | None
     # What has to stay the same when the trial is resumed.
     identity: Identity
+    # The files and packages that it has used so far, which have to stay the same too.
+    dependencies: list[Dependency] = dataclasses.field(default_factory=list)
     launches: int = 0
     status: Status = "running"
     end_reason: EndReason | None = None
@@ -49,6 +54,12 @@ class Summary:
     input_wait_s: float = 0.0
     evaluation_s: float = 0.0
     logging_s: float = 0.0
+    # The CPU time of all threads of the first rank during `submission_s`.
+    submission_cpu_s: float = 0.0
+    # The time in init_optimizer_state at the first launch, which the rules do not charge.
+    init_optimizer_state_s: float | None = None
+    # Reasons to distrust the seconds, each as a sentence.
+    clock_warnings: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def score_s(self) -> float:
@@ -96,6 +107,7 @@ def _new_fields(old: _Version1, folder: Path) -> dict[str, Any]:
     with contextlib.suppress(InputError):
         metadata = json_files.read(folder / layout.metadata_name(0), dict[str, Any])
         identity |= {key: metadata.get(name) for key, name in identity_v1.KEYS_IN_METADATA.items()}
+        identity["torch_compile"] = bool(identity["torch_compile"])
     return {
         "seed": seeds.of_trial(old.rng_seed, old.trial),
         "point": old.hyperparameters,

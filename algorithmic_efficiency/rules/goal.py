@@ -95,6 +95,28 @@ class Goal:
         """The budget under external tuning."""
         return Budget(steps=self.budget_steps) if self.budget_steps else Budget(self.budget_s)
 
+    def with_steps(self, *, step_hint: int | None = None, eval_period: int | None = None) -> "Goal":
+        """Returns the goal with another step hint, or with evaluations every so many steps.
+
+        A budget in steps follows the step hint, and the nominal seconds follow both.
+        """
+        hint, period = step_hint or self.step_hint, eval_period or self.eval_period_steps
+        goal = dataclasses.replace(self, step_hint=hint, eval_period_steps=period)
+        if self.budget_steps and period:
+            steps = step_hint or self.budget_steps
+            nominal = goal_in_steps(self.metric, None, steps=steps, eval_period=period)
+            return dataclasses.replace(
+                goal,
+                budget_steps=steps,
+                budget_s=nominal.budget_s,
+                eval_period_s=nominal.eval_period_s,
+            )
+        if self.budget_steps:
+            return dataclasses.replace(goal, budget_steps=step_hint or self.budget_steps)
+        if period:
+            return dataclasses.replace(goal, eval_period_s=self.budget_s * period / hint)
+        return goal
+
     def meets_target(self, value: Any) -> Any:
         """Returns whether a validation value, or each of an array of them, reaches the target.
 

@@ -6,7 +6,7 @@ import json
 import keyword
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,10 +42,36 @@ class SearchSpace:
     def read(cls, path: Path) -> Self:
         return cls(json_files.read(path, object, limit_mib=MAX_MIB), path)
 
+    def is_from(self, given: Any) -> bool:
+        """Returns whether this is the space that a path, a list or a dict stands for."""
+        if isinstance(given, str):
+            return (
+                isinstance(self.origin, Path)
+                and self.origin.resolve() == Path(given).expanduser().resolve()
+            )
+        return bool(given == self._content)
+
     def first_points(self, count: int) -> list[Point]:
         """Returns the points of trials 1 to `count`, or fewer if the space is a shorter list."""
         with self._reporting_mistakes():
             return points_of(self._content, count)
+
+    def warn_about_unused_or_repeated(self, used: Sequence[Point], per_study: int) -> None:
+        """Warns if the `used` points leave some of a list out, or a study would repeat a point."""
+        if isinstance(self._content, list) and len(self._content) > per_study:
+            _log.warning(
+                "%s lists %d points, but only %d will run. To run them all, pass "
+                "--num_tuning_trials=%d.",
+                *(self.origin, len(self._content), per_study, len(self._content)),
+            )
+        texts = [json.dumps(point, sort_keys=True) for point in used]
+        studies = (texts[start : start + per_study] for start in range(0, len(texts), per_study))
+        if isinstance(self._content, dict) and any(len({*own}) < len(own) for own in studies):
+            _log.warning(
+                "%s gives the same point to more than one trial, since its values are drawn from "
+                "few choices. To run each point once, write the file as a list of points.",
+                self.origin,
+            )
 
     def points_by_study(self, count: int, studies: int, block: int, seed: int) -> list[list[Point]]:
         """Returns `count` points for each study. Asking for more studies changes no earlier one.
@@ -134,7 +160,11 @@ def _listed_points(points: list[Any], count: int) -> list[Point]:
                 )
     _check_names(points[0])
     if count > len(points):
-        _log.warning("The search space lists only %d of the %d trials asked.", len(points), count)
+        _log.warning(
+            "The search space lists only %d points, so %d trials cannot run.",
+            len(points),
+            count - len(points),
+        )
     return [{name: point[name] for name in points[0]} for point in points[:count]]
 
 
@@ -160,7 +190,7 @@ def _value(name: str, rule: Any, u: float) -> Any:
         raise ValueError(f"min and max of {name!r} must be numbers, not {low!r} and {high!r}")
     if low > high:
         raise ValueError(f"{name!r} has min {low} above max {high}. Swap them")
-    if scaling == "linear":
+    if scaling in ("linear", "uniform"):
         return low + u * (high - low)
     # The official harness takes any other word for linear, which hides a misspelt "log".
     if scaling != "log":

@@ -63,6 +63,13 @@ class Entry:
             goal = goal_in_steps(self.metric, None, steps=steps, eval_period=period or steps)
         elif self.budget_s:
             goal = dataclasses.replace(goal, budget_s=self.budget_s, budget_steps=None)
+        if (
+            not self.budget_steps
+            and self.eval_period_steps
+            and math.isfinite(goal.budget_s)
+            and goal.step_hint
+        ):
+            goal = goal.with_steps(eval_period=period)
         test_target = self.test_target
         if test_target is None and self.validation_target == usual.validation_target:
             test_target = usual.test_target

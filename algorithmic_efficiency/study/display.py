@@ -39,6 +39,11 @@ def describe_plan(
             f"{shared.framework}, {tuning}, version {shared.benchmark_version}, "
             f"{plan.num_studies} {'study' if plan.num_studies == 1 else 'studies'}"
         ),
+        *(
+            terminal.plain(f"Search space of {competitor.name}: {competitor.search_space_origin}")
+            for competitor in plan.competitors
+            if competitor.search_space_origin
+        ),
         terminal.table(("workload", "target", "trials", "to run", "budget", "worst case"), rows),
     ]
     totals = [f"{steps:,.0f} steps"] if steps or not seconds else []
@@ -109,6 +114,8 @@ def _outcome(status: TrialStatus) -> str:
     if summary.time_to_target_s is not None:
         return f"reached in {summary.time_to_target_s:.1f} s, {summary.steps_to_target} steps"
     best = summary.best_validation_value
+    if summary.end_reason == "hung":
+        return f"{summary.status}, since it hung after step {summary.global_step}"
     return summary.status + ("" if best is None else f", best {best:.4g}")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,6 +28,8 @@ _PATH_OPTIONS = (
     *("workload_targets", "librispeech_tokenizer_vocab_path"),
 )
 
+_log = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Competitor:
@@ -39,6 +42,8 @@ class Competitor:
     points_by_study: Sequence[Sequence[Point]] = ()
     # Tells one search space from another, whatever the number of studies.
     search_space_hash: str | None = None
+    # Where the points are from, for the plan.
+    search_space_origin: str | None = None
 
     @property
     def trials_per_study(self) -> int:
@@ -124,6 +129,7 @@ def make_plan(
         workloads: Names, folders and suites.
         num_studies: By default, the number that the rules ask for.
     """
+    registry.forget_own_workloads()
     texts = _expand_suites(workloads, shared.benchmark_version)
     version = rules.version(shared.benchmark_version or _common_version(texts))
     paths: dict[str, Any] = {
@@ -205,9 +211,21 @@ def _competitor(
     points = space.points_by_study(
         shared.num_tuning_trials, studies, version.studies, shared.rng_seed or 0
     )
+    space.warn_about_unused_or_repeated([p for own in points for p in own], len(points[0]))
+    if shared.tuning_search_space and not space.is_from(shared.tuning_search_space):
+        _log.warning(
+            "--tuning_search_space does not apply to %s, which searches its own %s. "
+            "To change that, edit a copy of its folder.",
+            name,
+            space.origin,
+        )
     space_hash = f"{zlib.crc32(repr(points[0]).encode()):08x}"
     return Competitor(
-        name=name, source=source, points_by_study=points, search_space_hash=space_hash
+        name=name,
+        source=source,
+        points_by_study=points,
+        search_space_hash=space_hash,
+        search_space_origin=str(space.origin),
     )
 
 

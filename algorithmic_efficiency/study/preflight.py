@@ -6,24 +6,28 @@ import logging
 import math
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.data.recipe import External
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.io import text
+from algorithmic_efficiency.io import json_files, text
 from algorithmic_efficiency.launch.exit_status import exit_status_of
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.launch.slots import Slot
 from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.loading import finding, registry, submission
+from algorithmic_efficiency.loading.tracking import Tracker
 from algorithmic_efficiency.results import identity
+from algorithmic_efficiency.results.dependencies import Dependencies, Owner, SharedDependencies
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.study.plan import Competitor, StudyPlan
 from algorithmic_efficiency.training import resolved_rules
-from algorithmic_efficiency.training.context import open_data
+from algorithmic_efficiency.training.context import describe_ignored_batch_size, open_data
 from algorithmic_efficiency.training.process import RunProcess
+from algorithmic_efficiency.training.provenance import Provenance
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 _log = logging.getLogger(__name__)
@@ -63,6 +67,12 @@ def _needs_conversion(spec: WorkloadSpec, config: RunConfig) -> bool:
     return False
 
 
+@dataclasses.dataclass(frozen=True)
+class _Inspection:
+    source_hash: str
+    warnings: list[str]
+
+
 def identify_submission(
     plan: StudyPlan, competitor: Competitor, launcher: Launcher, slot: Slot, ranks: int
 ) -> Identity:
@@ -76,18 +86,22 @@ def identify_submission(
         launcher.start(task, framework=framework, ranks=1, slot=slot, output=output).wait()
         if not answer.exists():
             raise InputError(f"{competitor.name} cannot run: {_error_tail(output)}")
+        found = json_files.read(answer, _Inspection)
+        for warning in found.warnings:
+            _log.warning("%s: %s", competitor.name, warning)
         return Identity(
-            submission_hash=answer.read_text(), search_space_hash=competitor.search_space_hash
+            submission_hash=found.source_hash, search_space_hash=competitor.search_space_hash
         )
 
 
 def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> None:
-    """Runs in that other process, and writes the submission's source hash to `answer`."""
-    config = run.config
+    """Runs in that other process, and writes an `_Inspection` to `answer`."""
+    config, warnings = run.config, []
     with RunProcess(config, os.environ) as process:
         # A submission may ask about its run while it is being imported.
         process.start_backend()
         source = run.inline or finding.find_file(config.submission_path, config.framework)
+        Provenance(process.tracker, None).watch_submission(source, config)
         functions = submission.load(source)
         for workload in workloads:
             spec = resolved_rules.resolve(dataclasses.replace(config, workload=workload)).spec
@@ -97,7 +111,24 @@ def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> No
                     f"--ranks={ranks} does not suit its batch size of {size} and {stages} pipeline "
                     f"stage(s) on {spec.name}. Change --ranks or --batch_size."
                 )
-    answer.write_text(functions.source_hash)
+            if not config.batch_size and (warning := describe_ignored_batch_size(functions, spec)):
+                warnings.append(warning)
+    json_files.write(answer, vars(_Inspection(functions.source_hash, warnings)))
+
+
+def code_folders(plan: StudyPlan) -> Iterator[tuple[Owner, str, Path | None]]:
+    """Yields the name of each submission and workload, with its folder if it has one."""
+    for competitor in plan.competitors:
+        source = competitor.source
+        yield "submission", competitor.name, source.parent if isinstance(source, Path) else None
+    for workload, rules in plan.workloads.items():
+        yield "workload", rules.spec.name, registry.own_workload_folder(workload)
+
+
+def check_dependencies(recorded: Dependencies, owner: Owner, folder: Path | None) -> None:
+    """Raises InputError if a file or a package that earlier trials have used has changed."""
+    tracker = Tracker({owner: folder} if folder else {})
+    tracker.expect(recorded, SharedDependencies.since, SharedDependencies.way_on)
 
 
 def smoke_test(

@@ -5,7 +5,7 @@ import functools
 import logging
 
 from algorithmic_efficiency.config.study import ManyTrialsOptions
-from algorithmic_efficiency.launch import local, slots, slurm
+from algorithmic_efficiency.launch import claims, local, slots, slurm
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.launch.local import Job
 from algorithmic_efficiency.results import identity
@@ -38,6 +38,7 @@ class StudyRunner:
         else:
             self._slots = slots.divide(shared.device, ranks, cores, options.parallel)
             cores = len(self._slots[0].cores)
+            self._all_slots = slots.divide(shared.device, ranks, options.cores_per_trial, None)
         self._settings = Identity(
             framework=shared.framework,
             tuning_ruleset=shared.tuning_ruleset,
@@ -76,6 +77,10 @@ class StudyRunner:
             found = preflight.identify_submission(plan, competitor, launcher, slot, ranks)
             record.submissions[competitor.name] = found
         self.store.check(record)
+        for owner, name, folder in preflight.code_folders(plan):
+            preflight.check_dependencies(
+                self.store.binding_dependencies(owner, name), owner, folder
+            )
         known = self.store.read().submissions
         device = "cpu" if options.slurm else plan.shared.device
         for competitor in plan.competitors if options.smoke_test else ():
@@ -116,7 +121,12 @@ class StudyRunner:
         source_hash = record.submissions[path.submission]["submission_hash"]
         config = dataclasses.replace(task.config, submission_hash=source_hash)
         self._statuses[path] = TrialStatus("queued" if self._options.slurm else "waiting")
-        return Job(path, dataclasses.replace(task, config=config), self.store.output_file(path))
+        study = self.store.shared_dependencies(path.submission, path.workload)
+        return Job(
+            path,
+            dataclasses.replace(task, config=config, study=study),
+            self.store.output_file(path),
+        )
 
     def _run_here(self, jobs: list[Job]) -> None:
         store = self.store
@@ -130,9 +140,10 @@ class StudyRunner:
             self._report(job.trial, store.status(job.trial, job.task.config))
 
         ranks = self._options.ranks
-        local.run_jobs(
-            jobs, self._launcher, self._slots, ranks=ranks, on_start=on_start, on_exit=on_exit
-        )
+        with claims.free_slots(self._all_slots, min(len(self._slots), len(jobs))) as free:
+            local.run_jobs(
+                jobs, self._launcher, free, ranks=ranks, on_start=on_start, on_exit=on_exit
+            )
 
     def _send_to_slurm(self, jobs: list[Job]) -> None:
         if not jobs:
@@ -154,3 +165,5 @@ class StudyRunner:
     def _report(self, path: TrialPath, status: TrialStatus) -> None:
         self._statuses[path] = status
         _log.info("%s", display.describe_change(path, self._statuses))
+        for doubt in status.summary.clock_warnings if status.summary else ():
+            _log.warning("%s: %s", path, doubt)

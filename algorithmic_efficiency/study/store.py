@@ -1,7 +1,8 @@
 """A study's own records, in its folder .study: what it was started with, and each trial's status.
 
 study.json holds a `StudyRecord` and its `format_version`. For each trial, trials/<its folder>.json
-says what last happened to it, and trials/<its folder>.log has its output.
+says what last happened to it, and trials/<its folder>.log has its output. dependencies/ has the
+files and packages that each submission and workload has used.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from algorithmic_efficiency.distributed.signals import STOP_SIGNALS
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import files, json_files, text
 from algorithmic_efficiency.results import identity, identity_v1, layout, summary
+from algorithmic_efficiency.results.dependencies import Dependencies, Owner, SharedDependencies
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.results.layout import TrialPath
 from algorithmic_efficiency.results.summary import Summary
@@ -111,6 +113,14 @@ class StudyStore:
             if identity.changes(then.submissions.get(name, submission), submission):
                 # Failures of the earlier code say nothing about this one.
                 shutil.rmtree(self.folder / "trials" / name, ignore_errors=True)
+        owners: dict[Owner, dict[str, Identity]] = {
+            "submission": now.submissions,
+            "workload": now.workloads,
+        }
+        for owner, names in owners.items():
+            for name in names:
+                if not self.binding_dependencies(owner, name):
+                    self._dependencies_file(owner, name).unlink(missing_ok=True)
         for competitor in plan.competitors:
             for study, points in enumerate(competitor.points_by_study):
                 _write(plan.points_file(competitor, study), points)
@@ -121,6 +131,26 @@ class StudyStore:
             trials=sorted({*then.trials, *now.trials}),
         )
         _write(self._record_file, {"format_version": FORMAT_VERSION, **vars(merged)})
+
+    def shared_dependencies(self, submission: str, workload: str) -> SharedDependencies:
+        """Returns the record of the code that the trials of this submission and workload run."""
+        return SharedDependencies(
+            {
+                "submission": self._dependencies_file("submission", submission),
+                "workload": self._dependencies_file("workload", workload),
+            }
+        )
+
+    def binding_dependencies(self, owner: Owner, name: str) -> Dependencies:
+        """Returns what a submission's or a workload's trials have run, unless all were deleted."""
+        if not any(
+            getattr(path, owner) == name and self._has_begun(path) for path in self.trials()
+        ):
+            return {}
+        return SharedDependencies({owner: self._dependencies_file(owner, name)}).read()
+
+    def _dependencies_file(self, owner: Owner, name: str) -> Path:
+        return self.folder / "dependencies" / owner / f"{name}.json"
 
     def trial_folder(self, path: TrialPath) -> Path:
         return self.study_folder / str(path)
@@ -182,10 +212,10 @@ class StudyStore:
                     if self._read_note(path).state == "running" and lock.exists():
                         with files.locked(lock, _LOCK_WAIT_S):
                             pass
-            except files.LockHeldError:
+            except files.LockHeldError as error:
                 raise InputError(
-                    f"The study in {self.study_folder} is running. Watch it with --status, or "
-                    "stop it first."
+                    f"The study in {self.study_folder} is running, in {error.holder}. Watch it "
+                    "with --status, or stop it first."
                 ) from None
             except OSError as error:
                 raise InputError(

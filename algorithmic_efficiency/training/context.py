@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from algorithmic_efficiency.loading.submission import Submission
 from algorithmic_efficiency.results import identity, layout
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.training import hooks
+from algorithmic_efficiency.training.provenance import Provenance
 from algorithmic_efficiency.training.resolved_rules import ResolvedRules
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
@@ -38,6 +40,9 @@ class RunContext:
     # None under PyTorch.
     jax_layout: str | None
     submission: Submission
+    code: Provenance
+    # The threads that ran before the submission was imported, and so are not its own.
+    older_threads: set[threading.Thread]
     batch_size: int
     eval_batch_size: int
     # The folder that holds the trials.
@@ -62,6 +67,7 @@ class RunContext:
             "tuning_ruleset": config.tuning_ruleset,
             "benchmark_version": self.rules.version.name,
             "jax_layout": self.jax_layout,
+            "torch_compile": self.backend.compiles(self.rules.spec),
             "ranks": self.backend.topology.world_size,
             "devices": self.backend.device_count,
             "device": self.backend.device_type,
@@ -98,6 +104,7 @@ class RunContext:
             "batch_size": self.batch_size,
             "eval_batch_size": self.eval_batch_size,
             "submission_hash": self.submission.source_hash,
+            **self.code.describe_repository(),
             "data_hash": self.pipeline.prepared.content_hash,
             **self.backend.describe(),
         }
@@ -114,7 +121,12 @@ def open_data(config: RunConfig, spec: WorkloadSpec) -> Prepared:
 
 
 def make_context(
-    config: RunConfig, rules: ResolvedRules, prepared: Prepared, source: Source, backend: Backend
+    config: RunConfig,
+    rules: ResolvedRules,
+    prepared: Prepared,
+    source: Source,
+    code: Provenance,
+    backend: Backend,
 ) -> RunContext:
     """Imports the submission and the model, and checks that they suit the devices."""
     spec = rules.spec
@@ -124,6 +136,7 @@ def make_context(
         stamp = backend.gather(time.strftime(layout.TIMESTAMP_FORMAT))[0]
         config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)
 
+    older_threads = set(threading.enumerate())
     functions = hooks.wrap("load_submission", submission.load)(source)
     expected_hash = config.submission_hash
     if expected_hash and not identity.same_submission(expected_hash, functions.source_hash):
@@ -134,6 +147,8 @@ def make_context(
     if (stages := functions.pipeline_stages(spec)) > 1:
         backend.divide_into_stages(stages)
     batch_size = functions.batch_size(spec)
+    if config.batch_size is None and (warning := describe_ignored_batch_size(functions, spec)):
+        _log.warning("%s", warning)
     _check_divisible("batch_size", batch_size, backend)
     if eval_batch_size := config.eval_batch_size or functions.eval_batch_size(spec):
         _check_divisible("eval_batch_size", eval_batch_size, backend)
@@ -153,9 +168,21 @@ def make_context(
         workload_class=workload_class,
         jax_layout=jax_layout,
         submission=functions,
+        code=code,
+        older_threads=older_threads,
         batch_size=batch_size,
         eval_batch_size=eval_batch_size or spec.eval_batch_size,
         folder=layout.workload_folder(config, spec.name),
+    )
+
+
+def describe_ignored_batch_size(functions: Submission, spec: WorkloadSpec) -> str | None:
+    """Returns a warning if the workload does not use the batch size that the submission chose."""
+    if (wanted := functions.ignored_batch_size(spec)) is None:
+        return None
+    return (
+        f"{spec.name} has its own batch size of {spec.batch_size}, and ignores the {wanted} from "
+        f"get_batch_size. To use that, pass --batch_size={wanted}."
     )
 
 

@@ -13,6 +13,7 @@ from algorithmic_efficiency.results import identity, layout, summary
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.results.summary import Summary
 from algorithmic_efficiency.rules import seeds
+from algorithmic_efficiency.training.context import RunContext
 from algorithmic_efficiency.training.trial_spec import TrialSpec
 
 _OTHER_NAME = "choose another --experiment_name"
@@ -43,13 +44,14 @@ class Experiment:
                 f"to continue them or --overwrite to delete them, or {_OTHER_NAME}."
             )
 
-    def summaries(self, run_identity: Identity) -> list[Summary]:
+    def summaries(self, context: RunContext) -> list[Summary]:
         """Returns a summary for each of the run's trials: the saved one, or else a new one."""
-        config = self._config
+        config, run_identity = self._config, context.identity
         self.check_is_free()
         if config.resume_last_run and not config.overwrite:
             self.claim()
         earlier = self._read_remaining(run_identity)
+        context.code.check_against(list(earlier.values()))
         # Without --rng_seed, trials that join an experiment take the seed that it already has.
         known = [config.rng_seed, *(found.rng_seed for found in earlier.values())]
         base_seed = next((seed for seed in known if seed is not None), seeds.draw_seed())
@@ -139,9 +141,10 @@ class Experiment:
         folder = self.trial_folder(key)
         try:
             self._locks.enter_context(files.locked(layout.trial_lock(folder), _LOCK_WAIT_S))
-        except files.LockHeldError:
+        except files.LockHeldError as error:
             raise InputError(
-                f"Another launch is running {folder}. Wait for it or stop it, or {_OTHER_NAME}."
+                f"Another launch is running {folder}: {error.holder}. "
+                f"Wait for it or stop it, or {_OTHER_NAME}."
             ) from None
 
     def _unusable(self, error: OSError) -> InputError:

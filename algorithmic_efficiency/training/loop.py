@@ -28,22 +28,19 @@ def train(
     save: Callable[[], None],
 ) -> None:
     """Trains until `progress.end_reason` is set."""
-    any_rank = backend.any_rank if backend.topology.world_size > 1 else bool
-
     while progress.end_reason is None:
         # A trial that was stopped during an evaluation resumes with that evaluation.
         if not progress.evaluation_pending:
             clock.switch("submission")
             submission.share_progress()
             pause_counted_step, pause_global_step, pause_s = schedule.next_pause()
-            any_rank(False)  # Answers come a call late. This drops the one from before the pause.
             while True:
                 submission.step()
                 if (
                     progress.counted_steps >= pause_counted_step
                     or progress.global_step >= pause_global_step
                     or progress.declared_complete
-                    or any_rank(clock.submission_s() >= pause_s or stop.signal_number > 0)
+                    or submission.any_rank_is_past(pause_s, stop.signal_number > 0)
                 ):
                     break
             clock.switch("submission")
@@ -56,7 +53,6 @@ def train(
             clock.switch("evaluation")
             metrics = evaluate()
             clock.switch("logging")
-            submission.note_end_of_evaluation()
             log(metrics)
 
         progress.end_reason = schedule.end_reason()

@@ -6,9 +6,11 @@ the import system and the global random generators. A notebook can so start one 
 
 import contextlib
 import gc
+import importlib
 import logging
 import os
 import random
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Self
@@ -22,7 +24,8 @@ from algorithmic_efficiency.distributed import topology
 from algorithmic_efficiency.distributed.signals import Interrupted, StopRequest
 from algorithmic_efficiency.distributed.watchdog import Watchdog
 from algorithmic_efficiency.io import terminal
-from algorithmic_efficiency.loading import importer, registry
+from algorithmic_efficiency.loading import importer, registry, user_code
+from algorithmic_efficiency.loading.tracking import Tracker
 
 # Runs in several threads would share all of this state, and each other's time.
 _one_run_at_a_time = threading.RLock()
@@ -38,6 +41,7 @@ class RunProcess:
     def __init__(self, config: RunConfig, environment: Mapping[str, str]) -> None:
         self._config, self._topology = config, topology.detect(environment)
         self.is_only_rank = self._topology.world_size == 1
+        self.tracker = Tracker()
         self._backend: Backend | None = None
         self._watchdog: Watchdog | None = None
         self._undo = contextlib.ExitStack()
@@ -48,6 +52,10 @@ class RunProcess:
             self._undo.callback(_restore_environment, dict(os.environ))
             self._undo.callback(random.setstate, random.getstate())
             self._undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+            self._undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
+            user_code.put_working_folder_last()
+            importlib.invalidate_caches()
+            self._undo.enter_context(self.tracker.tracking())
             self._undo.callback(importer.uninstall)
             for logger in map(logging.getLogger, (_PACKAGE_LOG, _ABSL_LOG)):
                 self._undo.callback(logger.setLevel, logger.level)

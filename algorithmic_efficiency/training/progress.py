@@ -20,6 +20,18 @@ class Totals:
     logging: float = 0.0
     # The part of `submission` that was spent waiting for batches.
     input_wait: float = 0.0
+    # The CPU time of all the process's threads during `submission`.
+    submission_cpu: float = 0.0
+    # The parts of `submission` for which the process was suspended, or waited for a free core.
+    suspended: float = 0.0
+    starved: float = 0.0
+    # The CPU time of the submission's own threads during the other two accounts.
+    off_clock_cpu: float = 0.0
+
+    def take_worst_of(self, ranks: "list[Totals]") -> None:
+        """What disturbs one rank disturbs the trial."""
+        for name in ("suspended", "starved", "off_clock_cpu"):
+            setattr(self, name, max(getattr(totals, name) for totals in ranks))
 
     @property
     def wall(self) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.results import layout, metadata
 from algorithmic_efficiency.results.summary import Status, Summary
 from algorithmic_efficiency.results.trial_log import TrialLog
+from algorithmic_efficiency.training import machine_load
 from algorithmic_efficiency.training.context import RunContext
 from algorithmic_efficiency.training.progress import Progress, Row
 
@@ -27,6 +29,7 @@ class TrialRecords:
         self.launch = summary.launches
         self._progress = Progress()
         self._log: TrialLog | None = None
+        self.logging_threads: set[threading.Thread] = set()
         self._summary_lock = threading.Lock()
 
     @contextlib.contextmanager
@@ -44,7 +47,10 @@ class TrialRecords:
         summary.launches, summary.status = self.launch + 1, "running"
         summary.error = summary.end_reason = None
         if workload.recorded_hyperparameters:
-            summary.hyperparameters = {**workload.recorded_hyperparameters, **(summary.point or {})}
+            recorded = json.loads(
+                json.dumps(workload.recorded_hyperparameters, default=_as_json, skipkeys=True)
+            )
+            summary.hyperparameters = recorded | (summary.point or {})
         try:
             self._open(workload, rows_to_keep)
             yield
@@ -75,7 +81,9 @@ class TrialRecords:
         )
         if config.use_wandb and self._reports:
             name = f"{folder.parent.name}/{folder.name}"
+            before = set(threading.enumerate())
             self._log.start_wandb(config.experiment_name, name, settings)
+            self.logging_threads = set(threading.enumerate()) - before
         workload.attach_metrics_logger(self._log)
 
     def _write_settings(self, workload: BaseWorkload) -> dict[str, Any]:
@@ -83,6 +91,7 @@ class TrialRecords:
         summary, folder, context = self._summary, self._folder, self._context
         folder.mkdir(exist_ok=True)
         summary.write(folder)
+        self.note_new_dependencies()
         if summary.point is not None:
             json_files.write(folder / layout.HYPERPARAMETERS, summary.point)
         # A workload that was given by its path is recorded by its name, as the scorer knows it.
@@ -94,6 +103,12 @@ class TrialRecords:
             facts["workload_path"] = registry.absolute_workload(context.config.workload)
         json_files.write(folder / layout.metadata_name(self.launch), facts)
         return {**flags, **facts, **(summary.hyperparameters or {})}
+
+    def note_new_dependencies(self) -> None:
+        """Records the code that the trial has come to since the last call, before a checkpoint."""
+        if self._reports and self._context.code.update(self._summary, self._folder):
+            with self._summary_lock:
+                self._summary.write(self._folder)
 
     def add_evaluation(self, row: Row) -> None:
         if self._log is not None:
@@ -109,11 +124,24 @@ class TrialRecords:
 
     def finish(self, status: Status) -> None:
         """Records a trial that has ended by the rules, with the official closing row."""
+        self.note_new_dependencies()
         self._update_summary(status)
         self._summary.end_reason = self._progress.end_reason
         if self._log is not None:
             closing = {"score": self._summary.submission_s}
             self._log.append_scalar_metrics(closing, self._summary.global_step, self.launch)
+
+    def finish_hung(self) -> None:
+        """Records, from another thread, a trial that is stuck in a call of its submission."""
+        self._progress.end_reason = "hung"
+        rules = self._context.rules
+        with self._summary_lock:
+            self._update_summary(
+                "reached" if self._progress.first_hit(rules.goal, rules.budget) else "missed"
+            )
+            self._summary.end_reason = "hung"
+            if self._reports:
+                self._summary.write(self._folder)
 
     def fail(self, message: str) -> None:
         """Records another rank's failure, from another thread, just before the process ends."""
@@ -142,3 +170,10 @@ class TrialRecords:
         summary.input_wait_s = progress.totals.input_wait
         summary.evaluation_s = progress.totals.evaluation
         summary.logging_s = progress.totals.logging
+        summary.submission_cpu_s = progress.totals.submission_cpu
+        summary.clock_warnings = machine_load.doubts_about(progress.totals)
+
+
+def _as_json(value: Any) -> Any:
+    """Returns a NumPy or framework number as a plain one, and anything else as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -57,7 +57,7 @@ def resolve(config: RunConfig) -> ResolvedRules:
         )
         reasons.append(f"--validation_target={config.validation_target}")
     if config.eval_period_steps not in (None, goal.eval_period_steps):
-        goal = dataclasses.replace(goal, eval_period_steps=config.eval_period_steps)
+        goal = goal.with_steps(eval_period=config.eval_period_steps)
         reasons.append(f"--eval_period_steps={config.eval_period_steps}")
     if config.batch_size not in (None, spec.batch_size):
         spec = dataclasses.replace(spec, batch_size=config.batch_size)
@@ -83,7 +83,12 @@ def _usual_goal(spec: WorkloadSpec, version: rules.Version) -> Goal:
     """Returns the goal before any flag changes it. Only official workloads need their version."""
     if goal := version.goals.get(spec.name) or spec.custom_goal:
         return goal
-    home = rules.default_version(spec.name)
+    if spec.name not in (home := rules.default_version(spec.name)).goals:
+        raise InputError(
+            f"The workload {spec.name} has no goal. Give its WorkloadSpec a custom_goal, such as "
+            "rules.goal_in_steps(METRIC, None, steps=1000, eval_period=25), which names its "
+            "metric. `algoeff calibrate` can then find its target."
+        )
     if not home.is_official:
         return home.goals[spec.name]
     valid = sorted(
@@ -115,6 +120,5 @@ def _apply_workload_options(
                 f"--workload_options has {option!r}. Write {name}=N with a whole number above 0."
             )
     if steps := changes.pop("step_hint", None):
-        budget_steps = steps if goal.budget_steps else None
-        goal = dataclasses.replace(goal, step_hint=steps, budget_steps=budget_steps)
+        goal = goal.with_steps(step_hint=steps)
     return dataclasses.replace(spec, model=dataclasses.replace(spec.model, **changes)), goal

@@ -13,24 +13,31 @@ from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading import finding
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.results import identity, layout
+from algorithmic_efficiency.results.dependencies import SharedDependencies
 from algorithmic_efficiency.results.summary import Summary
 from algorithmic_efficiency.training import display, hooks, resolved_rules
 from algorithmic_efficiency.training.context import RunContext, make_context, open_data
 from algorithmic_efficiency.training.experiment import Experiment
 from algorithmic_efficiency.training.process import RunProcess, garbage_collector_paused
 from algorithmic_efficiency.training.profiler import profiling
+from algorithmic_efficiency.training.provenance import Provenance
 from algorithmic_efficiency.training.trial import Trial
 from algorithmic_efficiency.training.trial_spec import TrialSpec, select_trials
 
 _log = logging.getLogger(__name__)
 
 
-def run(config: RunConfig, inline: InlineSubmission | None = None) -> list[Path]:
+def run(
+    config: RunConfig,
+    inline: InlineSubmission | None = None,
+    study: SharedDependencies | None = None,
+) -> list[Path]:
     """Runs the trials of `config` one after another in this process, and returns their folders.
 
     Args:
         config: What to run.
         inline: A submission that has no file. `config.submission_path` is then only its name.
+        study: For a trial of a study, the record of the code that the other trials have run.
 
     Raises:
         InputError: Before any earlier result has been touched.
@@ -38,9 +45,12 @@ def run(config: RunConfig, inline: InlineSubmission | None = None) -> list[Path]
     """
     config.check_installed()
     with RunProcess(config, os.environ) as process:
+        code = Provenance(process.tracker, study)
+        code.watch_workload(config.workload)
         # What needs no framework is checked first, so that a typing mistake costs no wait.
         rules = resolved_rules.resolve(config)
         source = inline or finding.find_file(config.submission_path, config.framework)
+        code.watch_submission(source, config)
         space = finding.find_search_space(source, config.tuning_ruleset, config.tuning_search_space)
         trials = select_trials(config, space)
         if process.is_only_rank and not config.append_timestamp:
@@ -48,7 +58,8 @@ def run(config: RunConfig, inline: InlineSubmission | None = None) -> list[Path]
             Experiment(folder, config, trials).check_is_free()
         prepared = open_data(config, rules.spec)
 
-        context = make_context(config, rules, prepared, source, process.start_backend())
+        context = make_context(config, rules, prepared, source, code, process.start_backend())
+        code.check_against_study()
         process.silence_unless_reporting()
         _check_ranks_agree(context, trials)
         _log.info("%s", display.describe_run(context, space))
@@ -72,7 +83,7 @@ def _run_trials(
     experiment, stop = Experiment(context.folder, config, trials), StopRequest()
     begun: list[Summary] = []
     try:
-        for summary in backend.on_first_rank(lambda: experiment.summaries(context.identity)):
+        for summary in backend.on_first_rank(lambda: experiment.summaries(context)):
             if summary.is_finished(config):
                 _log.info("Trial %d has already finished.", summary.trial)
                 begun.append(summary)

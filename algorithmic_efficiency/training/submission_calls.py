@@ -2,8 +2,10 @@
 
 import dataclasses
 import time
-import types
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.workload import BaseWorkload
@@ -13,6 +15,7 @@ from algorithmic_efficiency.rules import seeds
 from algorithmic_efficiency.training import hooks
 from algorithmic_efficiency.training.clock import Clock
 from algorithmic_efficiency.training.progress import Progress
+from algorithmic_efficiency.training.train_state import TrainState
 
 
 @dataclasses.dataclass
@@ -58,7 +61,12 @@ class SubmissionCalls:
         self._keys = seeds.StepKeys(seed, workload.backend.key_dtype)
         self._counts_batches = workload.goal.budget.counts_steps
         self._takes_train_state = submission.takes_train_state
-        self._train_state: dict[str, Any] = {"last_eval_time": 0}
+        self._train_state = TrainState()
+        self._backend, self._is_only_rank = (
+            workload.backend,
+            workload.backend.topology.world_size == 1,
+        )
+        self._previous_exchange: Callable[[], np.ndarray] | None = None
         self._eval_results: list[tuple[int, dict[str, Any]]] = []
         self._prepare_arguments: dict[str, Any] = {
             "workload": workload,
@@ -69,7 +77,7 @@ class SubmissionCalls:
         }
         self._update_arguments = dict(self._prepare_arguments)
         if self._takes_train_state:
-            self._update_arguments["train_state"] = types.MappingProxyType(self._train_state)
+            self._update_arguments["train_state"] = self._train_state
 
     def step(self) -> None:
         """Calls data_selection and update_params once, and counts the step."""
@@ -103,15 +111,30 @@ class SubmissionCalls:
         progress.global_step = step + 1
         batches = queue.batches_drawn - batches_before if self._counts_batches else 1
         progress.counted_steps += batches or 1
-        if self._takes_train_state:
-            self._train_state["accumulated_submission_time"] = self._clock.submission_s()
-            self._train_state["last_step_end_time"] = time.time()
+
+    def any_rank_is_past(self, pause_s: float, is_asked_to_stop: bool) -> bool:
+        """Reads the clock after a step, and returns whether it is time for all ranks to pause.
+
+        No rank waits for another here, so with several ranks the answer is that of the step before.
+        """
+        now_s = self._clock.submission_s()
+        if self._is_only_rank:
+            if self._takes_train_state:
+                self._train_state.after_step(now_s, time.time())
+            return now_s >= pause_s or is_asked_to_stop
+        previous = self._previous_exchange
+        self._previous_exchange = self._backend.start_maximum(
+            [now_s, time.time(), now_s >= pause_s or is_asked_to_stop]
+        )
+        self._train_state.after_step_of_ranks(self._previous_exchange)
+        return previous is not None and bool(previous()[2])
 
     def prepare_for_eval(self) -> None:
         """Calls the function of that name, if the submission has one."""
         if self._prepare is None:
             return
         state, step = self._state, self._progress.global_step
+        batches_before = self._queue.batches_drawn
         result = self._prepare(
             current_param_container=state.params,
             model_state=state.model_state,
@@ -121,22 +144,13 @@ class SubmissionCalls:
             **self._prepare_arguments,
         )
         state.replace_with(result, "prepare_for_eval")
-
-    def note_end_of_evaluation(self) -> None:
-        self._train_state["last_eval_time"] = time.time()
+        if self._counts_batches:
+            self._progress.counted_steps += self._queue.batches_drawn - batches_before
 
     def share_progress(self) -> None:
         """Brings the `eval_results` and `train_state` that the submission sees up to date."""
         progress, shown = self._progress, self._eval_results
         # Copies, because the trial's result is read from these rows.
         shown.extend((step, dict(row)) for step, row in progress.eval_results[len(shown) :])
-        self._train_state.update(
-            validation_goal_reached=progress.validation_goal_reached,
-            test_goal_reached=progress.test_goal_reached,
-            is_time_remaining=True,
-            training_complete=False,
-            accumulated_submission_time=progress.totals.submission,
-            accumulated_eval_time=progress.totals.evaluation,
-            accumulated_logging_time=progress.totals.logging,
-            last_step_end_time=time.time(),
-        )
+        clock, self._previous_exchange = self._clock, None
+        self._train_state.after_pause(progress, clock.time_of_day, clock.end_of_last_evaluation)

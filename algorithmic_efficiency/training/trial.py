@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import random
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ from algorithmic_efficiency.training import hooks, loop
 from algorithmic_efficiency.training.clock import Clock
 from algorithmic_efficiency.training.context import RunContext
 from algorithmic_efficiency.training.display import TrialDisplay
+from algorithmic_efficiency.training.machine_load import LoadMeter
+from algorithmic_efficiency.training.monitor import HungError, Monitor
 from algorithmic_efficiency.training.progress import Progress
 from algorithmic_efficiency.training.records import TrialRecords
 from algorithmic_efficiency.training.schedule import Schedule
@@ -60,7 +63,12 @@ class Trial:
         backend.seed(generators_seed)
         initialize = hooks.wrap("init_optimizer_state", context.submission.init_optimizer_state)
         key = seeds.key(seed, Purpose.OPTIMIZER, backend.key_dtype)
+        backend.wait_for_device()
+        start = time.perf_counter()
         state = initialize(self._workload, params, model_state, self._hyperparameters, key)
+        backend.wait_for_device()
+        if not summary.launches:
+            summary.init_optimizer_state_s = time.perf_counter() - start
         self._state = TrainingState(state, params, model_state)
         # From here on each rank draws dropout masks of its own.
         backend.seed(seeds.derive_seed(generators_seed, backend.topology.rank))
@@ -76,6 +84,8 @@ class Trial:
         ):
             self._train(queue)
             self.records.finish(self._final_status())
+        for doubt in self._summary.clock_warnings:
+            _log.warning("%s Its seconds are not reliable.", doubt)
 
     def _restore(self) -> dict[str, int]:
         """Loads the newest checkpoint, and returns how many rows each log had at that time."""
@@ -159,12 +169,22 @@ class Trial:
             display.show_evaluation()
 
         def save() -> None:
+            self.records.note_new_dependencies()
             progress.data_position = queue.position
             if config.save_checkpoints:
                 self._checkpoints.save(progress.global_step, self._checkpoint_state())
 
         with backend.trace(self._folder) if config.capture_jax_trace else contextlib.nullcontext():
-            clock = Clock(progress, backend, queue)
+            load = LoadMeter(context.older_threads | self.records.logging_threads)
+            clock = Clock(progress, backend, queue, load)
+            monitor = Monitor(
+                clock,
+                progress,
+                context.rules.budget,
+                timeout_s=config.hang_timeout,
+                is_only_rank=backend.topology.world_size == 1,
+                record_hang=self.records.finish_hung,
+            )
             calls = SubmissionCalls(
                 context.submission,
                 workload,
@@ -176,7 +196,7 @@ class Trial:
                 seed=self._summary.seed,
             )
             try:
-                with display.showing(f"trial {self._summary.trial}", clock):
+                with display.showing(f"trial {self._summary.trial}", clock), monitor.watching():
                     hooks.wrap("loop", loop.train)(
                         *(calls, progress, schedule, clock, backend, self._stop),
                         evaluate=hooks.wrap("evaluation", evaluate),
@@ -187,6 +207,8 @@ class Trial:
                 _log.warning("Diverged after step %d: %s", progress.global_step, error)
                 clock.switch("logging")
                 progress.end_reason = "diverged"
+            except HungError:
+                progress.end_reason = "hung"
             except Interrupted:
                 clock.switch("logging")
                 save()
@@ -201,6 +223,8 @@ class Trial:
         progress, rules, backend = self._progress, self._context.rules, self._backend
         if progress.first_hit(rules.goal, rules.budget):
             return "reached"
+        if progress.end_reason == "hung":
+            return "missed"
         if (
             progress.end_reason == "diverged"
             or progress.has_diverged

@@ -32,6 +32,8 @@ def select_trials(config: RunConfig, space: SearchSpace | None) -> list[TrialSpe
     if space is None and config.num_tuning_trials > 1:
         _log.warning("Self-tuning has one trial. --num_tuning_trials is ignored.")
     points = [None] if space is None else space.first_points(config.num_tuning_trials)
+    if space is not None and config.hparam_start_index is config.hparam_end_index is None:
+        space.warn_about_unused_or_repeated(space.first_points(len(points)), len(points))
     trials = [TrialSpec(key, point, config.trial_seed) for key, point in enumerate(points, 1)]
     if selected := trials[config.hparam_start_index : config.hparam_end_index]:
         return selected

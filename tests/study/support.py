@@ -5,7 +5,7 @@ import json
 from tests.harness import Records
 from tests.support import algoeff
 
-# NAdamW, which does what a file beside it says once it has passed a step.
+# NAdamW, which does what a file beside its folder says once it has passed a step.
 SUBMISSION = """
 import os, pathlib, time
 from algorithmic_efficiency.submissions.nadamw.{framework}_submission import *
@@ -13,7 +13,7 @@ from algorithmic_efficiency.submissions.nadamw.{framework}_submission import *
 _update_params = update_params
 
 def update_params(**arguments):
-    orders = pathlib.Path(__file__).with_name("orders")
+    orders = pathlib.Path(__file__).parent.with_name("orders")
     if arguments["global_step"] >= 20 and orders.exists():
         exec(orders.read_text())
     return _update_params(**arguments)
@@ -22,8 +22,9 @@ def update_params(**arguments):
 
 def write_obedient(folder, orders, framework="pytorch"):
     (folder / "orders").write_text(orders)
-    (folder / "obedient.py").write_text(SUBMISSION.format(framework=framework))
-    return folder / "obedient.py"
+    (folder / "code").mkdir(exist_ok=True)
+    (folder / "code" / "obedient.py").write_text(SUBMISSION.format(framework=framework))
+    return folder / "code" / "obedient.py"
 
 
 def study_arguments(folder, *flags, **settings):

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import pickle
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,7 +61,6 @@ class JaxBackend(Backend):
         self._pass_through = jax.jit(
             lambda batch: batch, in_shardings=self._along_batch, out_shardings=self._along_batch
         )
-        self._pending_answer: jax.Array | None = None
         self._replicate = jax.jit(lambda array: array, out_shardings=sharding.replicated())
 
     def describe(self) -> dict[str, Any]:
@@ -160,12 +160,10 @@ class JaxBackend(Backend):
         rows = np.asarray(self._share(padded))[:: len(self.sharding.local)]
         return [pickle.loads(row.tobytes()) for row in rows]
 
-    def any_rank(self, yes: bool) -> bool:
-        previous, self._pending_answer = (
-            self._pending_answer,
-            self._share(np.array([yes], np.int32)),
-        )
-        return previous is not None and bool(np.asarray(previous).any())
+    def start_maximum(self, values: Sequence[float]) -> Callable[[], np.ndarray]:
+        # As pairs of integers, since JAX would round doubles to single precision.
+        rows = self._share(np.array(values, np.float64).view(np.int32))
+        return lambda: np.ascontiguousarray(rows).view(np.float64).max(axis=0)
 
 
 def _join_processes(topology: Topology) -> None:

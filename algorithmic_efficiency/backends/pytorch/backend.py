@@ -1,8 +1,11 @@
 """The PyTorch backend: one device for each process, and torch.distributed between them."""
 
+import functools
+import logging
 import os
+import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,8 +20,11 @@ from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
 from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 def start(config: RunConfig, topology: Topology) -> Backend:
@@ -63,7 +69,7 @@ class PyTorchBackend(Backend):
             dist.init_process_group("nccl" if self.device_type == "cuda" else "gloo")
             # The harness's own messages go through a separate group, on the CPU.
             self._control = dist.new_group(backend="gloo")
-        self._pending_answer: tuple[Any, torch.Tensor] | None = None
+        self._last_exchange: Any = None
 
     def divide_into_stages(self, stages: int) -> None:
         self.device_mesh = mesh.make(self.device_type, stages, self.topology.world_size)
@@ -86,6 +92,22 @@ class PyTorchBackend(Backend):
         if self.device_type == "cuda":
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
+    def compiles(self, spec: WorkloadSpec) -> bool:
+        # A submission with pipeline stages takes the model apart.
+        is_wanted = spec.compile_by_default if self.compile_model is None else self.compile_model
+        return is_wanted and self.device_mesh is None and self._can_compile
+
+    @functools.cached_property
+    def _can_compile(self) -> bool:
+        compiler = os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")
+        if self.device_type != "cpu" or shutil.which(compiler):
+            return True
+        problem = f"torch.compile needs a C++ compiler on a CPU, and {compiler} was not found."
+        if self.compile_model:
+            raise InputError(f"{problem} Install it, set CXX, or pass --notorch_compile.")
+        _log.warning("%s The model runs without it.", problem)
+        return False
+
     def wait_for_device(self) -> None:
         if self.device_type != "cpu":
             torch.accelerator.synchronize(self.device)
@@ -96,8 +118,8 @@ class PyTorchBackend(Backend):
 
     def close(self) -> None:
         if dist.is_initialized():
-            if self._pending_answer is not None:
-                self._pending_answer[0].wait()
+            if self._last_exchange is not None:
+                self._last_exchange.wait()
             dist.destroy_process_group()
 
     def seed(self, seed: int) -> None:
@@ -186,13 +208,17 @@ class PyTorchBackend(Backend):
         dist.all_gather_object(values, value, group=self._control)
         return values
 
-    def any_rank(self, yes: bool) -> bool:
-        previous, answer = self._pending_answer, torch.tensor([int(yes)])
-        self._pending_answer = dist.all_reduce(answer, group=self._control, async_op=True), answer
-        if previous is None:
-            return False
-        previous[0].wait()
-        return bool(previous[1])
+    def start_maximum(self, values: Sequence[float]) -> Callable[[], np.ndarray]:
+        tensor = torch.tensor(values, dtype=torch.float64)
+        work = self._last_exchange = dist.all_reduce(
+            tensor, dist.ReduceOp.MAX, group=self._control, async_op=True
+        )
+
+        def result() -> np.ndarray:
+            work.wait()
+            return tensor.numpy()
+
+        return result
 
 
 def _choose_device(name: str, topology: Topology) -> torch.device:

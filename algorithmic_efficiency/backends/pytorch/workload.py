@@ -1,9 +1,6 @@
 """The base classes of PyTorch workloads."""
 
 import abc
-import logging
-import os
-import shutil
 from typing import Any
 
 import torch
@@ -15,9 +12,6 @@ from algorithmic_efficiency.backends.pytorch import mesh
 from algorithmic_efficiency.backends.pytorch.backend import PyTorchBackend
 from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.data.pipeline import Batch
-from algorithmic_efficiency.errors import InputError
-
-_log = logging.getLogger(__name__)
 
 
 class PyTorchWorkload(BaseWorkload):
@@ -81,21 +75,8 @@ class PyTorchWorkload(BaseWorkload):
         if self.backend.topology.world_size > 1:
             gpus = [self.backend.device] if self.backend.device_type == "cuda" else None
             model = nn.parallel.DistributedDataParallel(model, device_ids=gpus)
-        self.is_compiled = self._should_compile()
+        self.is_compiled = self.backend.compiles(self.pipeline.spec)
         return (torch.compile(model, dynamic=False) if self.is_compiled else model), None
-
-    def _should_compile(self) -> bool:
-        asked = self.backend.compile_model
-        if not (self.pipeline.spec.compile_by_default if asked is None else asked):
-            return False
-        compiler = os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")
-        if self.backend.device_type != "cpu" or shutil.which(compiler):
-            return True
-        problem = f"torch.compile needs a C++ compiler on a CPU, and {compiler} was not found."
-        if asked:
-            raise InputError(f"{problem} Install it, set CXX, or pass --notorch_compile.")
-        _log.warning("%s The model runs without it.", problem)
-        return False
 
     def model_fn(
         self,
