@@ -21,7 +21,7 @@ def write_submission(config: NewConfig) -> None:
     run = ["algoeff", "run", f"--submission_path={file}", f"--framework={config.framework}"]
     run += ["--workload=mnist_mini", "--experiment_dir=runs", "--append_timestamp"]
     alone = ["--experiment_name=self_tuning", "--tuning_ruleset=self"]
-    tuned = ["--experiment_name=search", f"--tuning_search_space={space}", "--num_tuning_trials=5"]
+    tuned = ["--experiment_name=search", "--num_tuning_trials=5"]
     print(f"Wrote {file} and {space}.\n")
     print(f"Train with its defaults:\n  {shlex.join(run + alone)}\n")
     print(f"Or try five points of the search space:\n  {shlex.join(run + tuned)}")

@@ -9,6 +9,7 @@ from typing import Any
 
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results.summary import Summary
+from algorithmic_efficiency.rules import seeds
 from algorithmic_efficiency.rules.search_space import SearchSpace
 from algorithmic_efficiency.training.clock import Clock
 from algorithmic_efficiency.training.context import RunContext
@@ -106,6 +107,13 @@ def describe_run(context: RunContext, space: SearchSpace | None) -> str:
     if context.unofficial_reason:
         lines.append(f"This run is unofficial: {context.unofficial_reason}.")
     return "\n".join(map(terminal.plain, lines))
+
+
+def describe_trial(summary: Summary) -> str:
+    """Returns the line with which a trial begins. It names the flag that would repeat its seed."""
+    is_derived = summary.seed == seeds.of_trial(summary.rng_seed, summary.trial)
+    flag = f"--rng_seed={summary.rng_seed}" if is_derived else f"--trial_seed={summary.seed}"
+    return f"Trial {summary.trial}, from {flag}."
 
 
 def describe_point(point: dict[str, Any]) -> str:

@@ -92,7 +92,7 @@ def _run_trials(
             if begun:
                 backend.forget_compilations()
                 gc.collect()
-            _log.info("Trial %d, from --rng_seed=%d.", summary.trial, summary.rng_seed)
+            _log.info("%s", display.describe_trial(summary))
             folder = experiment.trial_folder(summary.trial)
             with profiling(context, folder, summary):
                 with garbage_collector_paused():
