@@ -18,13 +18,13 @@ def parse(config_class: type[Config], arguments: Sequence[str]) -> dict[str, Any
     """Returns the flags that were given, as keywords for `Config.from_keywords`."""
     from absl import flags
 
-    # absl only parses. The config validates, so that the Python API gives the same messages.
+    # absl only parses. The config splits lists and validates, so the Python API does the same.
     definers: dict[type, Any] = {
         str: flags.DEFINE_string,
         int: flags.DEFINE_integer,
         float: flags.DEFINE_float,
         bool: flags.DEFINE_boolean,
-        tuple: flags.DEFINE_list,
+        tuple: flags.DEFINE_string,
     }
     values = flags.FlagValues()
     for option in config_class.options().values():

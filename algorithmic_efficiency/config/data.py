@@ -14,6 +14,12 @@ _table_option = functools.partial(option, section="For a table of molecules")
 _text_option = functools.partial(option, section="For text and speech")
 
 
+class SplitText(tuple[str, ...]):
+    """Names that were given as one text, which is kept because a name may itself hold a comma."""
+
+    text: str
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PrepareConfig(Config):
     """Downloads a workload's data, or converts a copy that you have, into DATA_DIR/algoeff/.
@@ -47,7 +53,9 @@ class PrepareConfig(Config):
         None, "The column of molecules. By default, the one with SMILES in its name."
     )
     label_columns: tuple[str, ...] | None = _table_option(
-        None, "The columns to predict. By default, all that hold only binary labels."
+        None,
+        "The columns to predict. A name may hold commas. If that is ambiguous, put each name in "
+        "double quotes. By default, all that hold only binary labels.",
     )
     split: str | None = _table_option(
         None,
@@ -70,7 +78,12 @@ class PrepareConfig(Config):
     )
 
     def __post_init__(self) -> None:
+        given: Any = self.label_columns
         super().__post_init__()
+        if isinstance(given, str | SplitText):
+            names = SplitText(self.label_columns or ())
+            names.text = given if isinstance(given, str) else given.text
+            object.__setattr__(self, "label_columns", names)
         for name, value in vars(self).items():
             # An unset shell variable must not start a download, or pick the default columns.
             if value in ("", ()):
@@ -80,7 +93,7 @@ class PrepareConfig(Config):
     def recipe_options(self) -> dict[str, Any]:
         """Returns those of `RECIPE_OPTIONS` that were given."""
         return {
-            name: list(value) if isinstance(value, tuple) else value
+            name: list(value) if type(value) is tuple else value
             for name in RECIPE_OPTIONS
             if (value := getattr(self, name)) is not None
         }

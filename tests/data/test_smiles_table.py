@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algorithmic_efficiency.data.store import SPLITS
+from algorithmic_efficiency import api
+from algorithmic_efficiency.data.store import SPLITS, Prepared
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import tables
 from tests.data import sources
@@ -164,6 +165,59 @@ def test_flags_settle_what_is_ambiguous(tmp_path):
         convert(tmp_path, text(), label_columns=["toxik"])
     with pytest.raises(InputError, match="line 3: 'potent' has '-1'"):
         convert(tmp_path, THIRD_VALUE, label_columns=["potent"])
+
+
+ODD_NAMES = ["rash, itch", "fever", '5" wheal', '"acute" pain', "a", "b", "a,b", "1,2,3-triazole"]
+
+
+def odd_table(folder):
+    """Writes a table with `ODD_NAMES`, and returns the flags that prepare it."""
+    rows = [[row[0], *[row[1]] * len(ODD_NAMES)] for row in ROWS]
+    (folder / "t.csv").write_text(text(rows, ["smiles", *ODD_NAMES]))
+    return {"workload": "ogbg_custom", "source": folder / "t.csv", "data_dir": folder}
+
+
+@pytest.mark.parametrize(
+    ("given", "tasks"),
+    [
+        ("rash, itch", ["rash, itch"]),
+        ("Fever, rash, itch,1,2,3-triazole,", ["fever", "rash, itch", "1,2,3-triazole"]),
+        ('fever, "rash, itch"', ["fever", "rash, itch"]),
+        ('"acute" pain,5" wheal', ['"acute" pain', '5" wheal']),
+        ('"5"" wheal"', ['5" wheal']),
+        ('"a","b"', ["a", "b"]),
+        ('"a,b"', ["a,b"]),
+        ("b,a", ["b", "a"]),
+        (["a", "b"], ["a", "b"]),
+        (["a,b", "rash, itch"], ["a,b", "rash, itch"]),
+    ],
+)
+def test_a_label_may_have_commas_and_quotes_in_its_name(tmp_path, given, tasks):
+    folder = api.prepare_data(**odd_table(tmp_path), label_columns=given, quiet=True)
+    assert Prepared(folder).info["tasks"] == tasks
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("fever,a,b", """'"fever","a,b"' or --label_columns='"fever","a","b"'"""),
+        ("fever,rash, ich", "names 'rash, ich', .* Choose from: 'rash, itch', 'fever'"),
+        (["rash", "itch"], "names 'rash', "),
+    ],
+)
+def test_labels_that_are_ambiguous_or_unknown_are_refused(tmp_path, given, words):
+    with pytest.raises(InputError, match=words):
+        api.prepare_data(**odd_table(tmp_path), label_columns=given, quiet=True)
+
+
+def test_the_command_takes_odd_names_and_knows_them_for_those_of_a_list(tmp_path):
+    flags, tasks = odd_table(tmp_path), ['"acute" pain', "rash, itch"]
+    arguments = ["data", "prepare", *(f"--{name}={value}" for name, value in flags.items())]
+    algoeff(*arguments, f"--label_columns={','.join(tasks)}")
+    assert sources.open_data("ogbg_custom", tmp_path).info["tasks"] == tasks
+    # Release 0.1 recorded every value as a list.
+    api.prepare_data(**flags, label_columns=["b", "fever"], overwrite=True, quiet=True)
+    assert "already prepared" in algoeff(*arguments, "--label_columns=b,fever").output
 
 
 def test_other_flags_do_not_pass_for_data_already_prepared(tmp_path):

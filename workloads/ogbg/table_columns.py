@@ -6,8 +6,11 @@ Where a table can be read in two ways, this stops and says why. It never picks o
 import collections
 import dataclasses
 import itertools
+import re
+import shlex
 from collections.abc import Sequence
 
+from algorithmic_efficiency.config.data import SplitText
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import tables
 from algorithmic_efficiency.io.tables import Row
@@ -144,6 +147,8 @@ def choose_labels(
     Every row must have as many cells as the header.
     """
     others = [column for column in range(len(header.names)) if column not in header.smiles_columns]
+    if isinstance(names, SplitText):
+        names = _names_in(names.text, header, others, where)
     if names:
         chosen = [_column_named(name, header, others, where) for name in names]
         for column in chosen:
@@ -165,13 +170,65 @@ def choose_labels(
     return chosen, ignored
 
 
+def _names_in(text: str, header: Header, others: Sequence[int], where: object) -> list[str]:
+    """Returns the names that a comma-separated text lists, where a name may hold commas too.
+
+    Raises:
+        InputError: Unless there is exactly one way to cut the text into names of columns.
+    """
+    known = {_key(header.names[column]) for column in others} - {""}
+    # In quotes, with each of its own quotes doubled.
+    longest = 2 * max(map(len, known), default=0) + 2
+    pieces = re.split("(?<=[,\r\n])", f"{text},")[:-1]
+    # For each number of pieces that can be read as names, up to two ways to read them.
+    readings: dict[int, list[list[str]]] = {0: [[]]}
+    for start in range(len(pieces)):
+        for end in range(start + 1, len(pieces) + 1) if start in readings else ():
+            part = "".join(pieces[start:end])[:-1].strip()
+            if len(_key(part)) > longest:
+                break
+            name = _unquoted(part) if _key(_unquoted(part)) in known else part
+            if _key(name) in known or not part:
+                ways = readings.setdefault(end, [])
+                longer = [[*names, name] if part else names for names in readings[start]]
+                ways += [names for names in longer if names not in ways][: 2 - len(ways)]
+    if len(pieces) not in readings:
+        rest = "".join(pieces[max(readings) :])[:-1].strip()
+        raise InputError(
+            f"--label_columns names {rest!r:.200}, and {where} has no such column"
+            f"{', nor one that this begins with' if ',' in rest else ''}. "
+            f"Choose from: {_choices(header, others)}."
+        )
+    first, *further = readings[len(pieces)]
+    if further:
+        raise InputError(
+            f"--label_columns={text!r:.200} can be read in several ways, because names of columns "
+            f"in {where} hold commas. Put each name in double quotes, as in {_as_flag(first)} or "
+            f"{_as_flag(further[0])}. In Python, give a list of names."
+        )
+    return first
+
+
+def _unquoted(part: str) -> str:
+    """Returns the text of a cell that is quoted as in a CSV file, and any other as it is."""
+    return part[1:-1].replace('""', '"') if re.fullmatch('"([^"]|"")*"', part) else part
+
+
+def _as_flag(names: Sequence[str]) -> str:
+    cells = ('"' + name.replace('"', '""') + '"' for name in names)
+    return plain(f"--label_columns={shlex.quote(','.join(cells))}")
+
+
+def _choices(header: Header, others: Sequence[int]) -> str:
+    return listed([f"{header.names[column]!r:.200}" for column in others], most=200)
+
+
 def _column_named(name: str, header: Header, others: Sequence[int], where: object) -> int:
     matches = [column for column in _named(header.names, name) if column in others]
     if len(matches) != 1:
-        choices = listed([quoted(header.names[column]) for column in others], most=200)
         raise InputError(
             f"--label_columns names {quoted(name)}, and {where} has {len(matches) or 'no'} such "
-            f"columns. Choose from: {choices}."
+            f"columns. Choose from: {_choices(header, others)}."
         )
     return matches[0]
 
