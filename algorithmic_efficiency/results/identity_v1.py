@@ -62,3 +62,26 @@ def with_stable_keys(recorded: Mapping[str, Any], source_of: str = "") -> dict[s
     """
     keys = _KEYS | {"the source hash": f"{source_of}_hash"}
     return {keys.get(key, key.removeprefix("--")): value for key, value in recorded.items()}
+
+
+# It ran this workload in bfloat16 on an accelerator, unless an option said otherwise.
+BFLOAT16_WORKLOAD = "finewebedu_lm"
+
+
+def with_precision(identity: Mapping[str, Any], workload: object, device: object) -> dict[str, Any]:
+    """Returns the identity with the option that now gives the precision in which it was run.
+
+    Args:
+        identity: A result of `with_stable_keys`.
+        workload: The name of its workload.
+        device: The type of device that ran it.
+    """
+    options = identity.get("workload_options")
+    # A user's copy of the workload's folder still has the default that it was copied with.
+    is_bundled = workload == BFLOAT16_WORKLOAD and not identity.get("workload_hash")
+    if not is_bundled or device == "cpu" or not isinstance(options, list):
+        return dict(identity)
+    options = list(map(str, options))
+    if not any(option.partition("=")[0].strip() == "precision" for option in options):
+        options.append("precision=bfloat16")
+    return {**identity, "workload_options": sorted(options)}

@@ -104,6 +104,8 @@ def read(folder: Path) -> Summary | None:
 
 def _new_fields(old: _Version1, folder: Path) -> dict[str, Any]:
     identity = identity_v1.with_stable_keys(old.identity)
+    workload, device = identity.get("workload"), identity.get("device")
+    identity = identity_v1.with_precision(identity, workload, device)
     with contextlib.suppress(InputError):
         metadata = json_files.read(folder / layout.metadata_name(0), dict[str, Any])
         identity |= {key: metadata.get(name) for key, name in identity_v1.KEYS_IN_METADATA.items()}

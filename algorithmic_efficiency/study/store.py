@@ -71,9 +71,8 @@ class StudyStore:
         except text.MissingFileError:
             return StudyRecord(settings={}, submissions={}, workloads={}, trials=[])
         if fields.get("format_version") == 1:
-            fields |= _with_stable_keys(
-                json_files.validate(fields, _Version1, path, remedy=_REMEDY)
-            )
+            old = json_files.validate(fields, _Version1, path, remedy=_REMEDY)
+            fields |= _with_stable_keys(old, self.study_folder)
         return json_files.validate(fields, StudyRecord, path, remedy=_REMEDY)
 
     def trials(self) -> list[TrialPath]:
@@ -245,12 +244,20 @@ class _Version1:
     workloads: dict[str, dict[str, Any]]
 
 
-def _with_stable_keys(old: _Version1) -> dict[str, Any]:
+def _with_stable_keys(old: _Version1, study_folder: Path) -> dict[str, Any]:
     convert = identity_v1.with_stable_keys
+    workloads = {name: convert(v, "workload") for name, v in old.workloads.items()}
+    if (name := identity_v1.BFLOAT16_WORKLOAD) in workloads:
+        # The study may only say "auto". Its trials know the device.
+        for folder in study_folder.glob(f"*/*/{name}_*/trial_*"):
+            with contextlib.suppress(InputError):
+                if (trial := summary.read(folder)) and trial.identity.get("workload") == name:
+                    device = trial.identity.get("device")
+                    workloads[name] = identity_v1.with_precision(workloads[name], name, device)
     return {
         "settings": convert(old.settings),
         "submissions": {name: convert(v, "submission") for name, v in old.submissions.items()},
-        "workloads": {name: convert(v, "workload") for name, v in old.workloads.items()},
+        "workloads": workloads,
     }
 
 

@@ -10,7 +10,7 @@ from algorithmic_efficiency.workload_spec import WorkloadSpec
 CONTEXT, MINI_CONTEXT = 1024, 32
 # The benchmark names 100,000, and scores whole batches of 256.
 VALIDATION_SEQUENCES = 100_096
-PRECISIONS = ("auto", "bfloat16", "float32")
+PRECISIONS = ("float32", "bfloat16", "auto")
 # Added to the mean square of a state, and to the length of a query or key.
 EPSILON = 1e-6
 INITIAL_STD = 0.02
@@ -25,8 +25,9 @@ class LanguageModelConfig:
     mlp_width: int = 4096
     layers: int = 12
     context: int = CONTEXT
-    # Of the computation. Parameters and the loss are float32.
-    precision: str = "auto"
+    # Of the computation. Parameters and the loss are always float32. The benchmark computes in
+    # float32 with TF32 matrix products. "auto" is bfloat16 on an accelerator and float32 on a CPU.
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -74,9 +75,7 @@ SPECS = (
         summary="A narrow finewebedu_lm on generated documents in an invented language",
         dataset="finewebedu_lm_mini",
         bundled_data=True,
-        model=LanguageModelConfig(
-            width=48, heads=2, mlp_width=96, layers=2, context=MINI_CONTEXT, precision="float32"
-        ),
+        model=LanguageModelConfig(width=48, heads=2, mlp_width=96, layers=2, context=MINI_CONTEXT),
         batch_size=16,
         eval_batch_size=128,
         max_eval_shard_size=None,

@@ -49,7 +49,6 @@ class Case(TextCase):
             "layers": config["num_layers"],
             "mlp_width": config["expanded_model_dim"],
             "context": config["seq_len"],
-            "precision": "float32",
         }
 
     def sources(self, name):
