@@ -4,6 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from algorithmic_efficiency.backends.pytorch.attention import attend
 from algorithmic_efficiency.backends.pytorch.layers import ACTIVATIONS, dropout
 
 from .._librispeech import features
@@ -46,7 +47,7 @@ class _Attention(nn.Module):
     def forward(self, values: torch.Tensor, visible: torch.Tensor) -> torch.Tensor:
         projected = self.in_proj(values).unflatten(2, (3, self._heads, -1))
         queries, keys, contents = projected.permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(self.qs(queries), keys, contents, visible)
+        mixed = attend(self.qs(queries), keys, contents, attn_mask=visible)
         if self._temperature != 1:
             mixed = mixed * self._temperature
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
@@ -127,3 +128,5 @@ class Conformer(nn.Module):
 
 class Workload(PyTorchSpeechWorkload):
     network = Conformer
+    # The official workload does, and training goes on from the mean.
+    averages_ranks_for_evaluation = True

@@ -45,6 +45,8 @@ class PyTorchWorkload(BaseWorkload):
     backend: PyTorchBackend
     # The name of the last layer.
     output_layer: str
+    # Whether an evaluation first replaces each rank's weights and buffers by the ranks' mean.
+    averages_ranks_for_evaluation = False
 
     @property
     def device_mesh(self) -> Any:
@@ -108,7 +110,8 @@ class PyTorchWorkload(BaseWorkload):
 
     def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
         if self.device_mesh is None:
-            if self._has_batch_norm and self.backend.topology.world_size > 1:
+            is_distributed = self.backend.topology.world_size > 1
+            if is_distributed and self._has_batch_norm and not self.averages_ranks_for_evaluation:
                 # Rank 0's statistics are evaluated. DistributedDataParallel sends them too, but
                 # not after a pass without gradients, as when prepare_for_eval recomputes them.
                 for layer in _batch_norms(params):
@@ -122,6 +125,14 @@ class PyTorchWorkload(BaseWorkload):
                 "prepare_for_eval, send every stage's weights to the other stages."
             )
 
+    def for_evaluation(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState
+    ) -> spec.ModelInitState:
+        is_data_parallel = self.device_mesh is None and self.backend.topology.world_size > 1
+        if is_data_parallel and self.averages_ranks_for_evaluation:
+            _average_over_ranks(params)
+        return params, model_state
+
     def eval_outputs(
         self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Batch
     ) -> Any:
@@ -134,6 +145,19 @@ class PyTorchWorkload(BaseWorkload):
         if self.loss_type == spec.LossType.SIGMOID_CROSS_ENTROPY:
             return logits_batch.sigmoid()
         return logits_batch.softmax(dim=-1)
+
+
+def _average_over_ranks(model: nn.Module) -> None:
+    """Replaces the model's weights and buffers by their means over the ranks."""
+    state = model.state_dict()
+    for name, tensor in state.items():
+        # A subclass, such as a sharded tensor, does not hold a copy on each rank.
+        if type(tensor) is torch.Tensor and tensor.is_floating_point():
+            # The mean of equal values is exact in double precision, for any number of ranks.
+            total = tensor.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
+            torch.distributed.all_reduce(total)
+            state[name] = (total / torch.distributed.get_world_size()).to(tensor.dtype)
+    model.load_state_dict(state)
 
 
 def _batch_norms(model: nn.Module) -> list[Any]:
