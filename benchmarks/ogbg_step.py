@@ -70,6 +70,8 @@ def pytorch_step(workload: Any, batch: Any, plain: bool) -> tuple[Step, float, f
         return loss.item()
 
     with FlopCounterMode(display=False) as counter:
+        # Its global hooks would make the model build the concatenations.
+        counter.mod_tracker.__exit__()
         loss = step(0.0)
     return step, counter.get_total_flops(), loss
 

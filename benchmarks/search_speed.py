@@ -39,7 +39,8 @@ def recomputing(model: Any, inputs: torch.Tensor) -> beam_search.Step:
         earlier = torch.ones(len(fed), len(fed), dtype=torch.bool).tril()
         for layer, memory in zip(model.decoder.decoder.layers, memories, strict=True):
             x = layer(x, network.NO_DROPOUT, earlier, (memory, source))
-        best = model.logits(x[:, -1]).log_softmax(dim=-1).topk(beam_search.CANDIDATES)
+        logits = model.logits(model.decoder.decoder.norm(x[:, -1]))
+        best = logits.log_softmax(dim=-1).topk(beam_search.CANDIDATES)
         return [part.view(*ids.shape, -1).numpy() for part in best]
 
     return step

@@ -5,6 +5,7 @@ import importlib
 import numpy as np
 import pytest
 
+from algorithmic_efficiency.checkpoint import names
 from algorithmic_efficiency.loading import registry
 from tests.harness import FRAMEWORKS, compiles_little, key, make_workload, minis_and_frameworks
 from tests.workloads.reference import TRAIN
@@ -82,3 +83,21 @@ def test_jax_takes_traced_dropout_and_label_smoothing(name, framework):
         return workload.loss_fn(batch["targets"], logits, batch["weights"], rate)["summed"]
 
     assert jax.jit(loss)(0.25).item() == pytest.approx(jax.jit(lambda: loss(0.25))().item())
+
+
+RESNET = "algorithmic_efficiency.workloads._resnet.pytorch_model"
+
+
+@pytest.mark.parametrize(
+    ("name", "layer", "released"),
+    [
+        ("imagenet_resnet_mini", "bn1", f"{RESNET}:_BatchNorm"),
+        ("imagenet_resnet_mini", "layer2.0.conv2", f"{RESNET}:_SameConvolution"),
+        ("wmt_mini", "encoder", "torch.nn.modules.container:ModuleDict"),
+        ("wmt_mini", "encoder.encoder", "torch.nn.modules.module:Module"),
+    ],
+)
+def test_checkpoints_know_a_layer_by_the_class_that_it_had_in_release_0_1(name, layer, released):
+    model = make_workload(name, "pytorch").build_model()
+    assert names.is_same_class(released, names.name_of(model.get_submodule(layer)))
+    assert not names.is_same_class(released, names.name_of(model))

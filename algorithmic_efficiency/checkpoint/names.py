@@ -8,6 +8,21 @@ from typing import Any
 # Objects from these packages are taken to hold no training state, unless `containers` knows them.
 _LIBRARIES = sys.stdlib_module_names | {"absl", "flax", "jax", "jaxlib", "numpy", "optax", "torch"}
 
+_RESNET = "algorithmic_efficiency.workloads._resnet.pytorch_model"
+_WMT = "algorithmic_efficiency.workloads.wmt.pytorch_model"
+# The classes of layers in release 0.1, and now. An optimizer's state may refer to a model's layers.
+_REPLACED_CLASSES = {
+    (f"{_RESNET}:_BatchNorm", f"{_RESNET}:BatchNorm2d"),
+    (f"{_RESNET}:_SameConvolution", "torch.nn.modules.conv:Conv2d"),
+    ("torch.nn.modules.container:ModuleDict", f"{_WMT}:_Nested"),
+    ("torch.nn.modules.module:Module", f"{_WMT}:_Stack"),
+}
+
+
+def is_same_class(saved: str, present: str) -> bool:
+    """Returns whether an object of the class named `present` can take one saved as `saved`."""
+    return saved == present or (saved, present) in _REPLACED_CLASSES
+
 
 def is_definition(value: Any) -> bool:
     """Returns whether `value` is a class or a function."""

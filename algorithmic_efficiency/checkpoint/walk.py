@@ -102,7 +102,7 @@ class Walk(abc.ABC):
 
     def _visit_container(self, node: Node, template: Any, path: str) -> Any:
         present = self.signature(template)
-        if present.name == node["type"] and not present.is_class:
+        if names.is_same_class(node["type"], present.name) and not present.is_class:
             opened = self.open_existing(node, template, path)
         else:
             empty = containers.make_empty(node["type"], node, self._submission_package)

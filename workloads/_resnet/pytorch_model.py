@@ -13,8 +13,11 @@ from algorithmic_efficiency.backends.pytorch.workload import PyTorchImageClassif
 from . import BATCH_NORM_DECAY, BATCH_NORM_EPSILON, HEAD_STDDEV, Block, Convolution, ResNetConfig
 
 
-class _BatchNorm(nn.BatchNorm2d):
-    """Keeps a running average of the biased variance, as Flax does."""
+class BatchNorm2d(nn.BatchNorm2d):
+    """Keeps a running average of the biased variance, as Flax does.
+
+    It has its base class's name, by which many optimizers choose the layers that they hook.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, BATCH_NORM_EPSILON, 1 - BATCH_NORM_DECAY)
@@ -38,39 +41,47 @@ class _BatchNorm(nn.BatchNorm2d):
         return values
 
 
-class _SameConvolution(nn.Conv2d):
-    """At stride 2, pads an even side only at its end, as Flax does."""
+def _is_padded_unevenly(shape: Convolution) -> bool:
+    return (shape.size, shape.stride) == (3, 2)
 
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
-        height, width = values.shape[-2:]
-        return super().forward(functional.pad(values, (width % 2, 1, height % 2, 1)))
+
+def _pad_unevenly(values: torch.Tensor) -> torch.Tensor:
+    """Pads an even side only at its end, as Flax does at stride 2.
+
+    This is done outside the layer, so that a hook can work out the layer's patches from its input
+    and its attributes.
+    """
+    height, width = values.shape[-2:]
+    return functional.pad(values, (width % 2, 1, height % 2, 1))
 
 
 def _convolution(shape: Convolution) -> nn.Conv2d:
-    if (shape.size, shape.stride) == (3, 2):
-        return layers.lecun(_SameConvolution(*shape, bias=False))
-    return layers.lecun(nn.Conv2d(*shape, padding=shape.size // 2, bias=False))
+    padding = 0 if _is_padded_unevenly(shape) else shape.size // 2
+    return layers.lecun(nn.Conv2d(*shape, padding=padding, bias=False))
 
 
 class _Block(nn.Module):
     def __init__(self, config: ResNetConfig, block: Block) -> None:
         super().__init__()
         self._activation, self._depth = layers.ACTIVATIONS[config.activation], len(block.branch)
+        self._pads = [_is_padded_unevenly(shape) for shape in block.branch]
         for number, shape in enumerate(block.branch, 1):
             self.add_module(f"conv{number}", _convolution(shape))
-            self.add_module(f"bn{number}", norm := _BatchNorm(shape.outputs))
+            self.add_module(f"bn{number}", norm := BatchNorm2d(shape.outputs))
         nn.init.constant_(norm.weight, config.branch_scale)
         self.downsample: nn.Module = nn.Identity()
         if shortcut := block.shortcut:
             self.downsample = nn.Sequential(
                 collections.OrderedDict(
-                    conv=_convolution(shortcut), bn=_BatchNorm(shortcut.outputs)
+                    conv=_convolution(shortcut), bn=BatchNorm2d(shortcut.outputs)
                 )
             )
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         values = inputs
-        for number in range(1, self._depth + 1):
+        for number, pads in enumerate(self._pads, 1):
+            if pads:
+                values = _pad_unevenly(values)
             values = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(values))
             if number < self._depth:
                 values = self._activation(values)
@@ -81,7 +92,7 @@ class ResNet(nn.Module):
     def __init__(self, config: ResNetConfig, classes: int) -> None:
         super().__init__()
         self._activation, self._pools = layers.ACTIVATIONS[config.activation], config.is_large
-        self.conv1, self.bn1 = _convolution(config.stem()), _BatchNorm(config.width)
+        self.conv1, self.bn1 = _convolution(config.stem()), BatchNorm2d(config.width)
         blocks = list(config.layout())
         self._stages = []
         for stage, members in itertools.groupby(blocks, lambda block: block.stage):

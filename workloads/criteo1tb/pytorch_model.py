@@ -131,6 +131,7 @@ class Dlrm(nn.Module):
         return self
 
     def forward(self, inputs: torch.Tensor, dropout_rate: float = 0.0) -> torch.Tensor:
+        layers.stop_in_place_if_hooked(self)
         counts, ids = inputs.split([COUNTS, CATEGORIES], dim=1)
         bottom = self.bot_mlp(counts)
         features = _look_up(self._chunks(), ids.int() % self._config.vocab_size)

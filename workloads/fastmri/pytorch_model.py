@@ -78,6 +78,7 @@ class UNet(nn.Module):
         self.up_transpose_conv = nn.ModuleList(_Up(*pair, config) for pair in upward)
 
     def forward(self, inputs: torch.Tensor, dropout_rate: float = 0.0) -> torch.Tensor:
+        layers.stop_in_place_if_hooked(self)
         images, skips = inputs.unsqueeze(1), []
         for double in self.down_sample_layers:
             skips.append(double(images, dropout_rate))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends.pytorch.attention import attend
 from algorithmic_efficiency.data.pipeline import Batch
 
 from .._tokens.pytorch_model import TokenWorkload
@@ -40,7 +41,7 @@ class _Attention(nn.Module):
         counts = [torch.arange(n, device=x.device) for n in (x.shape[1], keys.shape[-1] // 2)]
         queries = rotation.turned_to_unit_length(torch, queries.float(), *counts) * self.attn_scale
         keys = rotation.turned_to_unit_length(torch, keys.float(), *counts)
-        mixed = functional.scaled_dot_product_attention(
+        mixed = attend(
             queries.to(values.dtype).transpose(1, 2),
             keys.to(values.dtype).transpose(1, 2),
             values.transpose(1, 2),
@@ -79,6 +80,14 @@ class LanguageModel(nn.Module):
         nn.init.normal_(self.embed_tokens.weight, std=INITIAL_STD)
         self.layers = nn.ModuleList(_Block(config) for _ in range(config.layers))
         self.out_norm = _RmsNorm(config.width)
+        self.lm_head = nn.Linear(config.width, vocab_size, bias=False, device="meta")
+        self.lm_head.weight = self.embed_tokens.weight
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # The state dicts of release 0.1 have the tied weight under its first name only.
+        if (embedding := state_dict.get(f"{prefix}embed_tokens.weight")) is not None:
+            state_dict.setdefault(f"{prefix}lm_head.weight", embedding)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def forward(self, ids: Tensor, dropout_rate: float = 0.0) -> Tensor:
         """Returns the logits. The ids may be one-hot. There is no dropout."""
@@ -87,7 +96,7 @@ class LanguageModel(nn.Module):
             x = x.bfloat16() if self._bfloat16 else x
             for block in self.layers:
                 x = block(x)
-            return functional.linear(self.out_norm(x), self.embed_tokens.weight)
+            return self.lm_head(self.out_norm(x))
 
 
 class Workload(TokenWorkload):

@@ -2,10 +2,9 @@
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.backends.pytorch import layers
+from algorithmic_efficiency.backends.pytorch import attention, layers
 from algorithmic_efficiency.backends.pytorch.workload import PyTorchImageClassifier
 
 from . import VitConfig
@@ -29,7 +28,7 @@ def _dense(inputs: int, outputs: int) -> nn.Linear:
 
 def _attend(heads: int, *query_key_value: torch.Tensor) -> torch.Tensor:
     query, key, value = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in query_key_value)
-    return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+    return attention.attend(query, key, value).transpose(1, 2).flatten(2)
 
 
 class _SelfAttention(nn.Module):

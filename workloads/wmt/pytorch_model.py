@@ -1,7 +1,7 @@
 """The Transformer in PyTorch, and its side of the beam search."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.pytorch import layers
+from algorithmic_efficiency.backends.pytorch.attention import attend
 from algorithmic_efficiency.data.pipeline import Batch
 
 from .._tokens.pytorch_model import TokenWorkload
@@ -20,6 +21,8 @@ from .network import NO_DROPOUT, Rates
 # Keys and values are kept as one tensor: (2, rows, heads, positions, head width).
 # In the search, this adds new ones to the cache and returns all that it holds.
 Remember = Callable[[Tensor], Tensor]
+# The encoder's keys and values, and their mask.
+Source = tuple[Tensor, Tensor]
 
 
 def _linear(inputs: int, outputs: int, *, bias: bool = False, fused: int = 1) -> nn.Linear:
@@ -60,8 +63,8 @@ class _Attention(nn.Module):
             queries, keys, values = projected
             if memory is not None:
                 keys, values = memory(projected[1:])
-        mixed = functional.scaled_dot_product_attention(
-            queries, keys, values, visible, rate, scale=self._config.score_scale
+        mixed = attend(
+            queries, keys, values, attn_mask=visible, dropout_p=rate, scale=self._config.score_scale
         )
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
@@ -92,10 +95,10 @@ class _Layer(nn.Module):
         x: Tensor,
         rates: Rates,
         visible: Tensor,
-        source: tuple[Tensor, Tensor] | None = None,
+        source: Source | None = None,
         remember: Remember | None = None,
     ) -> Tensor:
-        """Applies the layer. `source` has the encoder's keys and values, and their mask."""
+        """Applies the layer. Only one of the decoder has a `source`."""
 
         def add(x: Tensor, norm: nn.Module, sublayer: Callable[..., Tensor], *rest: Any) -> Tensor:
             if self._config.pre_ln:
@@ -109,14 +112,35 @@ class _Layer(nn.Module):
         return add(x, self.norm3, self._mlp, rates.other)
 
 
+class _Stack(nn.Module):
+    """The encoder's or the decoder's layers, and the norm that closes them."""
+
+    def __init__(self, config: TransformerConfig, *, is_decoder: bool) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            _Layer(config, in_decoder=is_decoder) for _ in range(config.layers)
+        )
+        self.norm = layers.layer_norm(config.width) if config.pre_ln else nn.Identity()
+
+    def forward(
+        self, x: Tensor, rates: Rates, visible: Tensor, sources: Sequence[Source] = ()
+    ) -> Tensor:
+        """Applies the layers. The decoder gets a source for each of them."""
+        for number, layer in enumerate(self.layers):
+            x = layer(x, rates, visible, sources[number] if sources else None)
+        return self.norm(x)
+
+
+class _Nested(nn.ModuleDict):
+    """Calls its only module. The official parameter names have this further level."""
+
+    def forward(self, *arguments: Any) -> Tensor:
+        (module,) = self.values()
+        return module(*arguments)
+
+
 def _stack(name: str, config: TransformerConfig) -> Any:
-    """Returns the encoder's or decoder's layers, nested to give the official parameter names."""
-    stack = nn.Module()
-    stack.layers = nn.ModuleList(
-        _Layer(config, in_decoder=name == "decoder") for _ in range(config.layers)
-    )
-    stack.norm = layers.layer_norm(config.width) if config.pre_ln else nn.Identity()
-    return nn.ModuleDict({name: stack})
+    return _Nested({name: _Stack(config, is_decoder=name == "decoder")})
 
 
 class Transformer(nn.Module):
@@ -137,16 +161,13 @@ class Transformer(nn.Module):
     def encode(self, rows: Batch, rates: Rates = NO_DROPOUT) -> list[Tensor]:
         """Returns the keys and values that each layer of the decoder attends to."""
         x = self.embed(rows["inputs"], rows.get("inputs_position"), rates.other)
-        visible = network.visible(rows, "inputs", "inputs")
-        for layer in self.encoder.encoder.layers:
-            x = layer(x, rates, visible)
-        x = self.encoder.encoder.norm(x)
+        x = self.encoder(x, rates, network.visible(rows, "inputs", "inputs"))
         attentions = [layer.multihead_attn for layer in self.decoder.decoder.layers]
         return [attention.heads(attention.kv_proj(x)) for attention in attentions]
 
     def logits(self, x: Tensor) -> Tensor:
-        x = self.decoder.decoder.norm(x) * self.config.width**-0.5
-        return functional.linear(x, self.shared_embedding.weight)
+        """Returns the logits for the decoder's output."""
+        return functional.linear(x * self.config.width**-0.5, self.shared_embedding.weight)
 
     def forward(self, rows: Batch, rates: Rates = NO_DROPOUT) -> Tensor:
         memories, targets = self.encode(rows, rates), rows["targets"]
@@ -155,9 +176,8 @@ class Transformer(nn.Module):
         columns = torch.arange(targets.shape[1], device=targets.device)
         earlier = network.visible(rows, "targets", "targets", columns)
         source = network.visible(rows, "targets", "inputs")
-        for layer, memory in zip(self.decoder.decoder.layers, memories, strict=True):
-            x = layer(x, rates, earlier, (memory, source))
-        return self.logits(x)
+        sources = [(memory, source) for memory in memories]
+        return self.logits(self.decoder(x, rates, earlier, sources))
 
 
 class CachedDecoder:
@@ -202,7 +222,7 @@ class CachedDecoder:
         for layer, memory, cache in stack:
             source = memory, self._source
             x = layer(x, NO_DROPOUT, visible[:, None], source, functools.partial(remember, cache))
-        logits = model.logits(x)
+        logits = model.logits(model.decoder.decoder.norm(x))
         best = logits.log_softmax(dim=-1).topk(min(beam_search.CANDIDATES, logits.shape[-1]))
         shape = (*ids.shape, best.values.shape[-1])
         scores, next_ids = np.full(shape, -np.inf), np.zeros(shape, np.int64)
