@@ -35,4 +35,4 @@ def of_bundled_algorithm(folder: Path) -> str:
         match statement:
             case ast.Assign(targets=[ast.Name(id="REVISION")], value=ast.Constant(value=int(n))):
                 return f"{folder.name}@{n}"
-    return f"{folder.name}@1"
+    raise ValueError(f"{folder / '__init__.py'} does not set REVISION.")

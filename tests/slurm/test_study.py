@@ -21,7 +21,8 @@ def test_an_array_is_requeued_resumed_and_scored(slurm, tmp_path):
     path = write_obedient(tmp_path, ORDERS)
     for launch in (0, 1):
         (tmp_path / f"hold_{launch}").touch()
-    flags = ("--slurm", "--slurm_options=nodes=2,mem=4G", "--ranks=2", "--nosmoke_test")
+    options = "--slurm_options=nodes=2,mem=4G,job-name=my-race"
+    flags = ("--slurm", options, "--ranks=2", "--nosmoke_test")
     command = ["algoeff", *study_arguments(tmp_path, *flags, submissions=f"{path},nadamw")]
     slurm.run(*command, "--nowait")
     (record,) = tmp_path.glob("race/.study/trials/obedient/*/*/trial_1.json")
@@ -35,6 +36,7 @@ def test_an_array_is_requeued_resumed_and_scored(slurm, tmp_path):
 
     wait_for("held_0")
     assert f"running (Slurm job {job})" in slurm.run(*command, "--status")
+    assert "JobName=my-race" in slurm.run("scontrol", "show", "job", job)
     # As Slurm does before the time limit.
     slurm.run("scancel", "--signal=USR2", job)
     wait_for("held_1")

@@ -1,6 +1,7 @@
 """Goals from a file, and the calibration that writes one."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from algorithmic_efficiency import rules
 from algorithmic_efficiency.study import target_choice
 from tests.harness import Records, run, timed_goal, write_submission
 from tests.study.support import leaderboard, study
-from tests.support import ROOT, algoeff
+from tests.support import ROOT, algoeff, python
 
 GOAL = {"validation_target": 0.99, "budget_steps": 20, "step_hint": 16, "eval_period_steps": 10}
 RISING = rules.goal_in_steps("accuracy", None, steps=40, eval_period=1)
@@ -45,6 +46,20 @@ def test_the_runner_obeys_the_file_and_warns_of_another_calibration(tmp_path):
 )
 def test_a_bad_goal_is_refused(tmp_path, changes, words):
     assert words in run(tmp_path, workload_targets=write_goal(tmp_path, **changes), status=2).stderr
+
+
+def test_a_bundled_workload_without_a_goal_is_listed_and_says_what_it_needs(tmp_path):
+    (script := tmp_path / "no_goal.py").write_text(
+        "import runpy\n"
+        "from algorithmic_efficiency import rules\n"
+        "for version in rules.VERSIONS.values():\n"
+        "    version.goals.pop('mnist_mini', None)\n"
+        "runpy.run_module('algorithmic_efficiency', run_name='__main__')\n"
+    )
+    assert re.search(r"mnist_mini +\(none yet\)", python(script, "list").stdout)
+    flags = ("--workload=mnist_mini", "--framework=pytorch", f"--experiment_dir={tmp_path}")
+    done = python(script, "calibrate", *flags, f"--output={tmp_path / 'goal.json'}", status=2)
+    assert "mnist_mini has no goal. Give its WorkloadSpec a custom_goal" in done.stderr
 
 
 def test_a_timed_trial_stops_once_its_time_passes_the_best(tmp_path):
