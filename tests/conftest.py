@@ -11,8 +11,6 @@ from tests.support import DEVICE, ROOT
 os.environ.update(
     # Tests run side by side, a core each.
     OMP_NUM_THREADS="1",
-    # Most of a JAX test's time would otherwise go on optimising code that runs a few times.
-    XLA_FLAGS="--xla_backend_optimization_level=1",
     # Nothing may leave this machine.
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
@@ -26,6 +24,19 @@ else:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # A shell starts a background job with SIGINT ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    """Most of a JAX test's time would otherwise go on optimising code that runs a few times."""
+    flags = ["--xla_backend_optimization_level=1"]
+    if config.option.markexpr.startswith("not slow"):
+        flags = [
+            "--xla_backend_optimization_level=0",
+            "--xla_cpu_use_fusion_emitters=false",
+            "--xla_cpu_parallel_codegen_split_count=1",
+            "--xla_llvm_disable_expensive_passes=true",
+        ]
+    os.environ["XLA_FLAGS"] = " ".join(flags)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,8 +32,9 @@ def test_a_trial_is_the_same_alone_and_among_others(tmp_path, framework):
         "framework": framework,
         "num_tuning_trials": 2,
         "max_global_steps": 10,
-        # Sums that threads share are where a run could differ from itself.
-        "env": {"OMP_NUM_THREADS": "2"},
+        # Sums that threads share are where a run could differ from itself. They must not spin
+        # while they wait, because another test has the other core.
+        "env": {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"},
     }
     run(tmp_path, **settings)
     run(tmp_path, experiment_name="alone", hparam_start_index=1, **settings)
@@ -210,12 +211,11 @@ def test_a_run_imports_no_other_framework(tmp_path, framework):
     own, *others = {"pytorch": ("torch", "jax", "flax", "optax"), "jax": ("jax", "torch")}[
         framework
     ]
-    for algorithm in ("schedule_free", "shampoo"):
+    for algorithm, workload in (("schedule_free", "ogbg_mini"), ("shampoo", "mnist_mini")):
         done = run(
             tmp_path,
-            "--overwrite",
             before=before,
-            workload="ogbg_mini",
+            workload=workload,
             submission_path=algorithm,
             framework=framework,
             max_global_steps=2,

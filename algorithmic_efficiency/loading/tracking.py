@@ -47,6 +47,7 @@ class Tracker:
         self._imports: set[tuple[Owner, str]] = set()
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._written: set[Path] = set()
+        self._output_folder: Path | None = None
         self._hidden_modules: dict[str, ModuleType] = {}
         self._expected: list[tuple[Dependencies, str, str]] = []
         self._busy = threading.local()
@@ -75,6 +76,10 @@ class Tracker:
         self._owners |= dict.fromkeys(files, "submission")
         self._note_imports("submission", imports)
         _install_audit_hook()
+
+    def ignore_output(self, folder: Path) -> None:
+        """Lets the submission read the run's own logs, which may lie inside its folder."""
+        self._output_folder = folder.resolve()
 
     def add_packages(self, modules: Iterable[str]) -> None:
         """Records the versions of the packages that these top-level modules belong to."""
@@ -187,6 +192,8 @@ class Tracker:
         path = Path(os.path.abspath(file))  # noqa: PTH100  A link in the folder counts as in it.
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._written.add(path)
+        elif self._output_folder and path.resolve().is_relative_to(self._output_folder):
+            return
         elif path not in self._written and path.is_file():
             inside = self._in_a_folder(path, "submission")
             inside = inside or self._in_a_folder(path.resolve(), "submission")
@@ -247,6 +254,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 @functools.cache
 def _install_audit_hook() -> None:
+    # The first call imports a module, which must not happen inside the hook.
+    user_code.is_harness(__file__)
     sys.addaudithook(_audit)
 
 

@@ -59,6 +59,7 @@ def run(
         prepared = open_data(config, rules.spec)
 
         context = make_context(config, rules, prepared, source, code, process.start_backend())
+        process.tracker.ignore_output(context.folder)
         code.check_against_study()
         process.silence_unless_reporting()
         _check_ranks_agree(context, trials)

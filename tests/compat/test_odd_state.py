@@ -109,7 +109,7 @@ def test_a_run_is_told_early_and_goes_on(tmp_path):
     """
     path = write_submission(tmp_path, step, extra=extra)
     settings = {"submission_path": path, "eval_period_steps": 2, "framework": "jax"}
-    flags = ("--nosave_intermediate_checkpoints", "--eval_splits=validation")
+    flags = ("--nosave_intermediate_checkpoints", "--eval_splits=validation", "--batch_size=16")
     output = run(tmp_path, *flags, max_global_steps=6, **settings).stderr
     assert output.index("optimizer_state['counter']") < output.index("step 0")
     assert output.index("optimizer_state['lock']") < output.index("\nstep 4")
