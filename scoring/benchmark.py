@@ -28,6 +28,8 @@ class Benchmark:
     # For everything that is scored or was run. The budgets are those of the ruleset.
     goals: Mapping[str, rules.Goal]
     budgets: Mapping[str, rules.Budget]
+    # What each trial is held to. Where these differ on a workload, `budgets` has the largest.
+    trial_budgets: Mapping[Trial, rules.Budget]
     scored: tuple[str, ...]
     held_out: Mapping[str, str]
     # Each reason why the result is not a score of the benchmark.
@@ -80,6 +82,10 @@ def resolve(pool: Pool, config: ScoreConfig, file: TargetsFile | None) -> Benchm
     fitting = []
     for version in map(rules.version, names):
         goals, budgets = _goals_and_budgets(version, by_workload, pool, file)
+        by_trial = {t: _trial_budget(t, budgets[t.workload], file) for t in pool.trials}
+        for name, trials in by_workload.items():
+            own = [by_trial[trial] for trial in _informative(trials)]
+            budgets[name] = max(own, default=budgets[name])
         scored, held_out = _workloads(version, goals, by_workload, config, file)
         factor = version.budget_factor(ruleset)
         fitting.append(
@@ -90,6 +96,7 @@ def resolve(pool: Pool, config: ScoreConfig, file: TargetsFile | None) -> Benchm
                 ruleset_source=ruleset_source,
                 goals=goals,
                 budgets={name: budget.scaled(factor) for name, budget in budgets.items()},
+                trial_budgets={trial: one.scaled(factor) for trial, one in by_trial.items()},
                 scored=scored,
                 held_out=held_out,
                 unofficial_reasons=_unofficial_reasons(version, goals, budgets, scored, held_out),
@@ -161,11 +168,8 @@ def _interchangeable(fitting: list[Benchmark], pool: Pool) -> bool:
     """Returns whether all these rules give the pool the same result."""
 
     def result(benchmark: Benchmark) -> object:
-        goals, budgets = benchmark.goals, benchmark.budgets
-        rows = [
-            times.outcome(t, goals[t.workload], budgets[t.workload]).reached_row
-            for t in pool.trials
-        ]
+        goals, budgets = benchmark.goals, benchmark.trial_budgets
+        rows = [times.outcome(t, goals[t.workload], budgets[t]).reached_row for t in pool.trials]
         return rows, benchmark.counted if len(pool.submissions) > 1 else None
 
     first, *others = map(result, fitting)
@@ -224,9 +228,44 @@ def _goals_and_budgets(
     return goals, budgets
 
 
+def recorded_budget(trial: Trial) -> rules.Budget | None:
+    """Returns the budget under external tuning that the trial's metadata has, if any."""
+    record = trial.record
+    if record.budget_steps:
+        return rules.Budget(steps=int(record.budget_steps))
+    return rules.Budget(record.budget_s) if record.budget_s else None
+
+
+def has_own_budget(trial: Trial) -> bool:
+    """Returns whether the trial recorded a budget other than that of its benchmark version."""
+    versions = [rules.VERSIONS[name] for name in recorded_versions(trial) if name in rules.VERSIONS]
+    usual = [v.goals[trial.workload].budget for v in versions if trial.workload in v.goals]
+    return recorded_budget(trial) not in (None, *usual)
+
+
+def _trial_budget(trial: Trial, usual: rules.Budget, file: TargetsFile | None) -> rules.Budget:
+    """Returns the budget that the run recorded, unless the user has asked for another.
+
+    As in the runner, a targets file overrides the version, and a step hint overrides both.
+    """
+    # The official harness recorded outdated values, which its own scorer ignores.
+    if not trial.record.harness or not (recorded := recorded_budget(trial)):
+        return usual
+    if trial.record.has_own_step_hint and recorded.counts_steps:
+        return recorded
+    entry = file.entries.get(trial.workload) if file else None
+    is_given = entry is not None and (entry.budget_s or entry.budget_steps)
+    return recorded if has_own_budget(trial) and not is_given else usual
+
+
+def _informative(trials: Sequence[Trial]) -> list[Trial]:
+    """Returns the trials without those that crashed before anything had recorded their goal."""
+    return [trial for trial in trials if trial.has_evaluations or recorded_budget(trial)]
+
+
 def _with_shared_target(goal: rules.Goal, trials: list[Trial], pool: Pool) -> rules.Goal:
     """Returns the goal with the user's own target, if every submission trained to the same one."""
-    used = {trial.record.target if trial.record.harness else None for trial in trials}
+    used = {trial.record.target if trial.record.harness else None for trial in _informative(trials)}
     everyone = {trial.submission for trial in trials} == set(pool.submissions)
     if everyone and len(used) == 1 and None not in used:
         return dataclasses.replace(goal, validation_target=used.pop())
@@ -301,6 +340,6 @@ def _unofficial_reasons(
                     f"the target of {name} is {goal.metric} {goal.validation_target}, "
                     f"where the rules have {usual.metric} {usual.validation_target}"
                 )
-            elif (goal.sign, budgets[name]) != (usual.sign, usual.budget):
+            if (goal.sign, budgets[name]) != (usual.sign, usual.budget):
                 reasons.append(f"the budget or the direction of {name} is not that of the rules")
     return tuple(reasons)

@@ -63,12 +63,12 @@ def summaries(board: Leaderboard) -> Iterator[tuple[str, str]]:
 def _increases(columns: list[np.ndarray]) -> np.ndarray:
     """Returns each value minus the one before it in its column, or minus 0 for the first."""
     zero = np.zeros(1)
-    before = [part for column in columns for part in (zero, column[:-1])]
+    before = [part for column in columns for part in (zero[: len(column)], column[:-1])]
     return np.concatenate(columns) - np.concatenate(before)
 
 
 def _summary_rows(result: WorkloadResult) -> list[list[object]]:
-    outcomes = [outcome for outcomes in result.studies.values() for outcome in outcomes]
+    outcomes = result.outcomes
     logs = [outcome.trial.log for outcome in outcomes]
     seconds = _increases([log.submission_seconds for log in logs])
     steps = _increases([log.global_steps for log in logs])
@@ -126,7 +126,7 @@ def performance_profiles(board: Leaderboard) -> str:
 def speedups(board: Leaderboard) -> str:
     unit, baseline = board.config.score_on, board.baseline or ""
     return _csv(
-        ["submission", "baseline", "workload", unit, f"baseline_{unit}", "ratio"],
+        ["submission", "baseline", "workload", unit, f"baseline_{unit}", "ratio", "ratio_is"],
         (
             [
                 entry.submission,
@@ -135,6 +135,7 @@ def speedups(board: Leaderboard) -> str:
                 board.median(entry.submission, workload, unit),
                 board.median(baseline, workload, unit),
                 ratio,
+                entry.baseline_bounds[workload],
             ]
             for entry in board.ranking
             if entry.submission != baseline and board.config.comparison in (None, entry.submission)

@@ -37,8 +37,8 @@ def _tables(board: Leaderboard) -> dict[str, wording.Table]:
 
 
 def _remarks(board: Leaderboard) -> list[str]:
-    baseline = [f"Speed-ups are over {board.baseline}."] if board.baseline else []
-    return [f"{board.benchmark}, scored on {board.config.score_on}.", *baseline, *board.notes]
+    rules = f"{board.benchmark}, scored on {board.config.score_on}."
+    return [rules, *wording.alerts(board), *wording.speedup_notes(board), *board.notes]
 
 
 def _markdown_text(text: str) -> str:
@@ -144,5 +144,6 @@ def _submission(board: Leaderboard, position: int) -> dict[str, Any]:
         "standard_deviation": entry and entry.deviation,
         "chance_to_beat": dict(entry.beats) if entry else {},
         "time_vs_baseline": entry and entry.time_vs_baseline,
+        **({"time_vs_baseline_is": entry.time_vs_baseline_is} if entry and board.baseline else {}),
         "workloads": workloads,
     }

@@ -199,7 +199,7 @@ def _curves(board: Leaderboard, workload: str) -> Figure:
             axes.plot(x, log.values, linewidth=1.3, marker="." if len(x) == 1 else "", **style)
             if row is not None:
                 axes.plot(x[row], log.values[row], "o", color=style["color"], mec="w", zorder=5)
-            ends.append(np.nan_to_num(x).max() if row is None else np.nan_to_num(x[row]))
+            ends.append(np.nan_to_num(x).max(initial=0) if row is None else np.nan_to_num(x[row]))
         if target is not None:
             axes.axhline(target, **_TARGET_LINE)
         # Some runs go on long after reaching the target, which would squeeze the rest together.

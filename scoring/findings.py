@@ -26,6 +26,11 @@ class Kind(enum.Enum):
         "The folder mixes harnesses, so times in seconds are not comparable",
     )
     MIXED_DATA = Level.VIOLATION, "Runs of one workload on different data"
+    MIXED_CODE = Level.VIOLATION, "Different code under one name"
+    MIXED_BUDGETS = (
+        Level.VIOLATION,
+        "Runs of one workload with different budgets (each is held to its own)",
+    )
     MIXED_RULESETS = Level.VIOLATION, "Runs of another ruleset than the one scored"
     MIXED_VERSIONS = Level.VIOLATION, "Runs of another benchmark version than the one scored"
     UNOFFICIAL = Level.VIOLATION, "Unofficial runs"
@@ -33,13 +38,23 @@ class Kind(enum.Enum):
         Level.VIOLATION,
         "Runs made for another target than the one scored (a run that stopped short is a miss)",
     )
+    OTHER_BUDGET = Level.VIOLATION, "Runs made with another budget than the one scored"
+    REPEATED_SEED = Level.VIOLATION, "Studies that share a seed, and so are not independent"
+    CHANGED_LOG = (
+        Level.VIOLATION,
+        "Logs that disagree with their trial's other files (scored as they are; "
+        "resuming a trial restores its log from its checkpoint)",
+    )
+    UNFINISHED = Level.VIOLATION, "Trials that did not finish (scored as far as they got)"
+    KILLED = Level.VIOLATION, "Trials that were killed (each counts as a miss until it is resumed)"
+    CRASHED = Level.WARNING, "Trials that crashed or hung (each counts as a miss)"
+    DISTURBED_CLOCK = Level.WARNING, "Trials whose seconds are not reliable"
     MISSING_WORKLOADS = Level.VIOLATION, "Missing workloads (each counts as a miss)"
     MISSING_STUDIES = Level.VIOLATION, "Missing studies (the median is over those present)"
     ONE_STUDY = Level.VIOLATION, "Too few studies"
     MISSING_TRIALS = Level.VIOLATION, "Missing trials (a study takes the best of those present)"
     SURPLUS = Level.VIOLATION, "More studies or trials than the rules allow (all were used)"
     UNREADABLE = Level.WARNING, "Trials without a usable log (skipped)"
-    UNFINISHED = Level.WARNING, "Trials that did not finish (scored as far as they got)"
     OVER_BUDGET = Level.WARNING, "Targets reached beyond the budget (each counts as a miss)"
     DAMAGED = Level.WARNING, "Irregular files"
     TIMESTAMPED = Level.WARNING, "Folders with a timestamp (merged under the name without it)"
@@ -53,8 +68,11 @@ class Kind(enum.Enum):
 
     @property
     def affects_ranking(self) -> bool:
-        """Whether the ranking may compare unlike things, which a reader must see beside it."""
-        return self.name.startswith("MIXED_") or self in (Kind.UNOFFICIAL, Kind.OTHER_TARGET)
+        """Whether a reader has to see this beside the ranking, in order not to misread it."""
+        return self.name.startswith(("MIXED_", "OTHER_")) or self in (
+            *(Kind.UNOFFICIAL, Kind.REPEATED_SEED, Kind.CHANGED_LOG, Kind.DISTURBED_CLOCK),
+            *(Kind.UNFINISHED, Kind.KILLED, Kind.CRASHED),
+        )
 
 
 class Findings:

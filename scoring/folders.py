@@ -9,7 +9,14 @@ from typing import NamedTuple
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.errors import InputError, unknown_name
-from algorithmic_efficiency.results import eval_log, side_files, trial_folders
+from algorithmic_efficiency.results import (
+    agreement,
+    eval_log,
+    side_files,
+    study_notes,
+    trial_folders,
+)
+from algorithmic_efficiency.results.eval_log import EvalLog
 from algorithmic_efficiency.results.layout import (
     EVALUATION_LOG,
     STUDY_FOLDER,
@@ -47,6 +54,7 @@ def read_pool(config: ScoreConfig, metrics: Mapping[str, str], findings: Finding
     scope = _scope(root)
     walk = _Walk(root, config, findings)
     found = list(walk.trials(scope))
+    found += walk.crashed_without_folder()
     names = _filter(sorted({trial.submission for trial in found} | walk.left_out), config)
     found = [trial for trial in found if trial.submission in names]
     trials = _read_trials(found, metrics, findings)
@@ -121,6 +129,18 @@ class _Walk:
             yield _TrialFolder(*submission_and_study(root.parent.parent), root)
         else:
             yield _TrialFolder(root.name, ONLY_STUDY, root)
+
+    def crashed_without_folder(self) -> list[_TrialFolder]:
+        """Returns the trials that only a study's records know of."""
+        # A link may lead into another study's folder.
+        starts = [self._root, *(child for child in listing(self._root)[0] if child.is_symlink())]
+        folders = [
+            folder for start in starts for folder in study_notes.failed_without_folder(start)
+        ]
+        return [
+            _TrialFolder(*submission_and_study(folder.parent.parent), folder)
+            for folder in dict.fromkeys(folders)
+        ]
 
     def _note(self, kind: Kind, path: Path, reason: str = "") -> None:
         name = path.relative_to(self._root) if path != self._root else path.name
@@ -215,12 +235,19 @@ def _read_trials(
             unknown[workload].add(submission)
             continue
         where = f"{submission}/{study}/{workload}"
+        log, log_remarks, unusable = EvalLog.of_rows([], metric), list[str](), None
         try:
             if EVALUATION_LOG not in names:
                 raise eval_log.UnusableLogError(f"no {EVALUATION_LOG}")
             log, log_remarks = eval_log.read(folder / EVALUATION_LOG, metric)
         except eval_log.UnusableLogError as error:
-            skipped[where, str(error)].append(folder.name)
+            unusable = str(error)
+        # A targets file may name another metric than the one that the summary is about.
+        summary = beside.summary if record.metric in (None, metric) else {}
+        if problem := agreement.disagreement(folder, log, summary):
+            findings.add(Kind.CHANGED_LOG, f"{where}/{folder.name}: {problem}")
+        if unusable and not _ended_before_evaluating(record, metric):
+            skipped[where, unusable].append(folder.name)
             continue
         for remark in beside.remarks + log_remarks:
             findings.add(Kind.DAMAGED, f"{where}/{folder.name}: {remark}")
@@ -245,6 +272,14 @@ def _read_trials(
             "(an unknown workload; --workload_targets can give it a target)",
         )
     return trials
+
+
+def _ended_before_evaluating(record: side_files.Record, metric: str) -> bool:
+    """Returns whether a trial without a usable log counts as a miss, instead of being skipped.
+
+    The published scores skip official trials without a log, which record no status.
+    """
+    return record.status not in (None, "reached", "finished") and record.metric in (None, metric)
 
 
 def _require_one_framework(trials: list[Trial]) -> None:

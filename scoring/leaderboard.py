@@ -4,6 +4,7 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +23,9 @@ STEPS_CAVEAT = (
 )
 _USUAL_BASELINES = ("prize_qualification_baseline", "baseline")
 
+# What a time over the baseline's is, given that a miss is charged only the budget.
+Bound = Literal["exact", "upper bound", "lower bound", "both missed", "approximate"]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RankedSubmission:
@@ -39,12 +43,24 @@ class RankedSubmission:
     beats: Mapping[str, float]
     # By scored workload: its time over the baseline's.
     baseline_ratios: Mapping[str, float]
+    # By scored workload: what the misses leave of that ratio's meaning.
+    baseline_bounds: Mapping[str, Bound]
 
     @property
     def time_vs_baseline(self) -> float:
         """The geometric mean, or NaN. The speed-up is its inverse."""
         ratios = list(self.baseline_ratios.values())
         return float(np.exp(np.log(ratios).mean())) if ratios else math.nan
+
+    @property
+    def time_vs_baseline_is(self) -> Bound:
+        """What the geometric mean is. A workload that both missed counts as a tie."""
+        bounds = set(self.baseline_bounds.values())
+        if len(one_sided := bounds & {"upper bound", "lower bound"}) == 1:
+            return one_sided.pop()
+        if one_sided or bounds == {"exact", "both missed"}:
+            return "approximate"
+        return "both missed" if "both missed" in bounds else "exact"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +89,7 @@ class Leaderboard:
     @property
     def counts_batches(self) -> bool:
         """Whether every log counts a step for each batch, as only this harness's do."""
-        return all(trial.record.harness for trial in self.pool.trials)
+        return all(trial.record.harness for trial in self.pool.trials if trial.has_evaluations)
 
     def median(self, submission: str, workload: str, unit: str) -> float:
         """Returns the median time over the studies: inf for a miss, NaN for no data."""
@@ -116,6 +132,11 @@ def build(board: Leaderboard) -> Leaderboard:
     ranking = []
     for i in sorted(range(len(names)), key=lambda i: -scores[i]):
         own = uncertainty if i in repeated else None
+        compared = (
+            {w: _against(board, names[i], baseline, w) for w in benchmark.scored}
+            if baseline
+            else {}
+        )
         ranking.append(
             RankedSubmission(
                 submission=names[i],
@@ -125,18 +146,12 @@ def build(board: Leaderboard) -> Leaderboard:
                 interval=(float(own.low[i]), float(own.high[i])) if own else None,
                 deviation=float(own.deviation[i]) if own else None,
                 beats={names[j]: float(own.beats[i, j]) for j in repeated if j != i} if own else {},
-                baseline_ratios=(
-                    _baseline_ratios(board, times[i], times[names.index(baseline)])
-                    if baseline
-                    else {}
-                ),
+                baseline_ratios={name: ratio for name, (ratio, _) in compared.items()},
+                baseline_bounds={name: bound for name, (_, bound) in compared.items()},
             )
         )
     if baseline and any(math.isnan(entry.time_vs_baseline) for entry in ranking):
-        notes.append(
-            f"Some speed-ups are missing: a miss costs the budget, and there is none in "
-            f"{config.score_on}."
-        )
+        notes.append(f"Some speed-ups are missing: {_why_no_speedup(board)}.")
     return dataclasses.replace(board, ranking=tuple(ranking), baseline=baseline, notes=tuple(notes))
 
 
@@ -176,14 +191,32 @@ def _medians(studies: list[list[list[float]]]) -> np.ndarray:
     return np.array([[_median(costs) for costs in row] for row in studies])
 
 
-def _baseline_ratios(board: Leaderboard, times: np.ndarray, base: np.ndarray) -> dict[str, float]:
-    ratios = {}
-    for i, workload in enumerate(board.benchmark.scored):
-        budget = board.benchmark.budgets[workload]
-        limit = budget.seconds if board.config.score_on == "seconds" else budget.steps
-        known = limit if math.isfinite(limit) else None
-        ratios[workload] = profiles.time_ratio(float(times[i]), float(base[i]), known)
-    return ratios
+def _against(board: Leaderboard, name: str, baseline: str, workload: str) -> tuple[float, Bound]:
+    """Returns the submission's time over the baseline's, and whether that is only a bound."""
+    if name == baseline:
+        return 1.0, "exact"
+    unit = board.config.score_on
+    results = [board.results.get((who, workload)) for who in (name, baseline)]
+    time, base = (r.median(unit, board.config.trial_rule) if r else math.inf for r in results)
+    bound: Bound = "upper bound" if math.isinf(base) else "exact"
+    if math.isinf(time):
+        bound = "both missed" if math.isinf(base) else "lower bound"
+    if any(result and result.is_unfinished for result in results):
+        return math.nan, bound
+    missed = results[0] if math.isinf(time) else results[1]
+    budgets = [o.budget for o in missed.outcomes] if missed else [board.benchmark.budgets[workload]]
+    limit = min(getattr(budget, unit) for budget in budgets)
+    return profiles.time_ratio(time, base, limit if math.isfinite(limit) else None), bound
+
+
+def _why_no_speedup(board: Leaderboard) -> str:
+    unit, scored = board.config.score_on, board.benchmark.scored
+    reasons = []
+    if any(r.is_unfinished for (_, workload), r in board.results.items() if workload in scored):
+        reasons.append("trials are unfinished")
+    if not reasons or any(getattr(board.benchmark.budgets[w], unit) == math.inf for w in scored):
+        reasons.append(f"a miss costs the budget, and there is none in {unit}")
+    return ", or ".join(reasons)
 
 
 def _uncertainty(

@@ -86,8 +86,8 @@ def _score(config: ScoreConfig) -> tuple[Leaderboard, str]:
     parsed = saved.dumps(pool, findings) if config.save_path else ""
 
     resolved = benchmark.resolve(pool, config, file)
-    results = times.workload_results(pool, resolved.goals, resolved.budgets)
-    checks.check(pool, resolved, results, findings)
+    results = times.workload_results(pool, resolved.goals, resolved.trial_budgets)
+    checks.check(pool, resolved, results, config.score_on, findings)
     violations = [(kind, items) for kind, items in findings if kind.level is Level.VIOLATION]
     if config.strict and violations:
         lines = [describe(kind, items, _ITEMS_SHOWN_IF_STRICT) for kind, items in violations]

@@ -63,17 +63,17 @@ def _data_url(picture: figures.Picture) -> str:
 
 def _time(board: Leaderboard, name: str, workload: str, unit: str) -> _Time:
     value = board.median(name, workload, unit)
-    text = wording.amount(value, unit)
+    text = wording.median(board, name, workload, unit)
     if math.isnan(value):
         return _Time(text, "", "absent")
     cell = board.results[name, workload]
-    costs = cell.costs(unit, board.config.trial_rule)
+    best = cell.best_trials(unit, board.config.trial_rule)
     detail = "; ".join(
-        f"{study}: {wording.amount(cost, unit)}"
-        for study, cost in zip(cell.studies, costs, strict=True)
+        f"{study}: {wording.cost(outcome, unit)}"
+        for study, outcome in zip(cell.studies, best, strict=True)
     )
     if math.isinf(value):
-        return _Time("no target" if cell.goal.validation_target is None else text, detail, "absent")
+        return _Time(text, detail, "absent")
     entry = next((s for s in board.ranking if s.submission == name), None)
     if not entry or workload not in entry.ratios or unit != board.config.score_on:
         return _Time(text, detail, "plain")
@@ -94,7 +94,7 @@ def _best_trials(board: Leaderboard, workload: str) -> list[dict[str, Any]]:
                 {
                     "name": name,
                     "trial": f"{result.trial.study}/{result.trial.name}",
-                    "costs": [wording.amount(result.cost(unit), unit) for unit in UNITS],
+                    "costs": [wording.cost(result, unit) for unit in UNITS],
                     "best": wording.best_value(board, name, workload),
                     "settings": [(key, _setting(value)) for key, value in settings.items()],
                 }

@@ -19,7 +19,8 @@ from .findings import Findings, Kind
 from .trials import Pool, Trial
 
 FORMAT = "algorithmic-efficiency parsed logs"
-FORMAT_VERSION = 1
+# Version 2 adds trials without evaluations, fields of `Record`, and kinds of findings.
+FORMAT_VERSION = 2
 _LIMIT_MIB = 512
 _REMEDY = "Save it again with --submission_directory and --save_results_to_filename."
 _NAMES = ("submission", "study", "workload", "framework", "name")
@@ -62,7 +63,7 @@ def dumps(pool: Pool, findings: Findings) -> str:
         "trials": [
             {
                 **{key: getattr(trial, key) for key in _NAMES},
-                "record": {k: v for k, v in vars(trial.record).items() if v is not None},
+                "record": {k: v for k, v in vars(trial.record).items() if v not in (None, ())},
                 "hyperparameters": trial.hyperparameters,
                 "metric": trial.log.metric,
                 **{
@@ -73,7 +74,7 @@ def dumps(pool: Pool, findings: Findings) -> str:
             for trial in pool.trials
         ],
     }
-    return json.dumps(content) + "\n"
+    return json.dumps(content, default=dataclasses.asdict) + "\n"
 
 
 def load(path: Path, findings: Findings) -> Pool:
@@ -81,8 +82,11 @@ def load(path: Path, findings: Findings) -> Pool:
     content = stored_files.read_object(path, _LIMIT_MIB)
     if content.get("format") != FORMAT:
         raise InputError(f"{path} does not hold saved results. {_REMEDY}")
-    if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version!r}, not {FORMAT_VERSION}. {_REMEDY}")
+    if (version := content.get("format_version")) not in (1, FORMAT_VERSION):
+        raise InputError(
+            f"{path} has format version {version!r}, and this release reads up to "
+            f"{FORMAT_VERSION}. {_REMEDY}"
+        )
     saved = json_files.validate(content, _SavedPool, f"{path} is damaged", remedy=_REMEDY)
     try:
         for kind, items in saved.findings.items():
@@ -99,7 +103,11 @@ def load(path: Path, findings: Findings) -> Pool:
 
 def _trial(saved: _SavedTrial) -> Trial:
     columns = np.array([getattr(saved, key) for key in _COLUMNS], dtype=float)
-    if not columns.size or np.isinf(columns).any() or (columns[1:] < 0).any():
+    if (
+        not (columns.size or saved.record.status)
+        or np.isinf(columns).any()
+        or (columns[1:] < 0).any()
+    ):
         raise ValueError("it has evaluations that no run can have written")
     if saved.record.ruleset not in (None, *RULESETS):
         raise ValueError(f"the ruleset {saved.record.ruleset!r} is unknown")

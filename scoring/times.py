@@ -18,6 +18,7 @@ class Outcome(NamedTuple):
     """How one trial did, as rows of its evaluation log."""
 
     trial: Trial
+    budget: Budget
     # The row that reached the target within the budget, if any did.
     reached_row: int | None
     # The row that reached it too late.
@@ -33,33 +34,62 @@ class Outcome(NamedTuple):
         return float((log.seconds if unit == "seconds" else log.steps)[self.reached_row])
 
     @property
+    def is_unfinished(self) -> bool:
+        """Whether the trial could still reach the target if it were continued."""
+        log = self.trial.log
+        is_open = self.reached_row is None and self.late_row is None
+        is_spent = self.trial.has_evaluations and self.budget.is_spent(
+            log.seconds[-1], log.steps[-1]
+        )
+        return is_open and not is_spent and self.trial.cut_short_by is not None
+
+    @property
     def best_value(self) -> float:
         return math.nan if self.best_row is None else float(self.trial.log.values[self.best_row])
 
 
 def outcome(trial: Trial, goal: Goal, budget: Budget) -> Outcome:
     """Returns the first evaluation that met the target, within the budget or not, and the best."""
+    if not trial.has_evaluations:
+        return Outcome(trial, budget, None, None, None)
     log = trial.log
     best = int(np.fmax(goal.sign * log.values, -np.inf).argmax())
     best_row = None if math.isnan(log.values[best]) else best
     meets = goal.meets_target(log.values) & ~np.isnan(log.seconds)
     if not meets.any():
-        return Outcome(trial, None, None, best_row)
+        return Outcome(trial, budget, None, None, best_row)
     row = int(meets.argmax())
     if budget.covers(log.seconds[row], log.steps[row]):
-        return Outcome(trial, row, None, best_row)
-    return Outcome(trial, None, row, best_row)
+        return Outcome(trial, budget, row, None, best_row)
+    return Outcome(trial, budget, None, row, best_row)
 
 
 @dataclasses.dataclass(frozen=True)
 class WorkloadResult:
-    """The studies of one submission on one workload. Each has at least one readable trial."""
+    """The studies of one submission on one workload. Each has at least one trial."""
 
     goal: Goal
-    budget: Budget
     studies: Mapping[str, Sequence[Outcome]]
     # By unit and rule. The tables ask for the same ones many times.
     _best: dict[tuple[str, str], list[Outcome]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for outcomes in self.studies.values() for outcome in outcomes]
+
+    @property
+    def studies_reached(self) -> int:
+        """The number of studies in which a trial reached the target."""
+        return sum(any(o.reached_row is not None for o in study) for study in self.studies.values())
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the median is a miss only because of trials that could be continued."""
+        possible = sum(
+            any(o.reached_row is not None or o.is_unfinished for o in study)
+            for study in self.studies.values()
+        )
+        return self.studies_reached <= len(self.studies) / 2 < possible
 
     def _shortfall(self, result: Outcome) -> float:
         """Orders misses by how close they came. It chooses what is shown, never a time."""
@@ -99,15 +129,12 @@ class WorkloadResult:
 
 
 def workload_results(
-    pool: Pool, goals: Mapping[str, Goal], budgets: Mapping[str, Budget]
+    pool: Pool, goals: Mapping[str, Goal], budgets: Mapping[Trial, Budget]
 ) -> dict[tuple[str, str], WorkloadResult]:
-    """Returns the results by submission and workload, for each pair that has a readable trial."""
+    """Returns the results by submission and workload, for each pair that has a trial."""
     grouped: dict[tuple[str, str], dict[str, list[Outcome]]] = {}
     for trial in sorted(pool.trials, key=lambda trial: natural_order(trial.study)):
         studies = grouped.setdefault((trial.submission, trial.workload), {})
-        result = outcome(trial, goals[trial.workload], budgets[trial.workload])
+        result = outcome(trial, goals[trial.workload], budgets[trial])
         studies.setdefault(trial.study, []).append(result)
-    return {
-        key: WorkloadResult(goals[key[1]], budgets[key[1]], studies)
-        for key, studies in sorted(grouped.items())
-    }
+    return {key: WorkloadResult(goals[key[1]], studies) for key, studies in sorted(grouped.items())}

@@ -1,6 +1,7 @@
 """What is known about a trial: its evaluations, and what the files beside them record."""
 
 import dataclasses
+import math
 from typing import Any
 
 from algorithmic_efficiency.results.eval_log import EvalLog
@@ -21,6 +22,23 @@ class Trial:
     @property
     def label(self) -> str:
         return f"{self.submission}/{self.study}/{self.workload}/{self.name}"
+
+    @property
+    def has_evaluations(self) -> bool:
+        """False for a trial that crashed or was stopped before its first evaluation."""
+        return len(self.log.values) > 0
+
+    @property
+    def cut_short_by(self) -> str | None:
+        """Why the trial has not used its budget though it could still be continued, or None."""
+        record = self.record
+        if record.status in ("running", "interrupted"):
+            return record.status
+        is_cut_off = record.end_reason == "max_global_steps" and record.status != "diverged"
+        # The official scripts always set the flag, to the step hint.
+        if (limit := record.max_global_steps) and limit < (record.step_hint or math.inf):
+            is_cut_off = bool((self.log.global_steps >= limit).any())
+        return "stopped by --max_global_steps" if is_cut_off else None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

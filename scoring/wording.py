@@ -6,7 +6,11 @@ from typing import NamedTuple
 from algorithmic_efficiency.io.terminal import plain
 
 from .bootstrap import CONFIDENCE
+from .findings import Kind
 from .leaderboard import Leaderboard, RankedSubmission
+from .times import Outcome, WorkloadResult
+
+_ALERT_ITEMS = 4
 
 
 class Table(NamedTuple):
@@ -32,14 +36,70 @@ def chance(share: float) -> str:
 
 def speedup(entry: RankedSubmission) -> str:
     ratio = entry.time_vs_baseline
-    return "-" if math.isnan(ratio) else f"{1 / ratio:.2f}x"
+    if math.isnan(ratio) or entry.time_vs_baseline_is == "both missed":
+        return "-"
+    # The speed-up is the inverse, so an upper bound on the time is a lower one here.
+    sign = {"upper bound": ">", "lower bound": "<", "approximate": "~"}
+    return f"{sign.get(entry.time_vs_baseline_is, '')}{1 / ratio:.2f}x"
+
+
+def speedup_notes(board: Leaderboard) -> list[str]:
+    """Returns the sentences that explain the column of speed-ups."""
+    if not (board.baseline and board.ranking):
+        return []
+    in_steps = ", and mean fewer steps, not less time" if board.config.score_on == "steps" else ""
+    meanings = {
+        ">": "> is a lower bound, because the baseline missed a target",
+        "<": "< is an upper bound, because the submission missed a target",
+        "~": "~ is neither exact nor a bound, because both missed targets",
+    }
+    signs = {speedup(entry)[0] for entry in board.ranking}
+    notes = [f"Speed-ups are over {board.baseline}{in_steps}."]
+    if used := [meaning for sign, meaning in meanings.items() if sign in signs]:
+        notes.append(f"A miss is charged the whole budget: {'; '.join(used)}.")
+    if any("both missed" in entry.baseline_bounds.values() for entry in board.ranking):
+        notes.append("A workload that both missed counts as a tie. Ties alone give no speed-up.")
+    return notes
+
+
+def alert(kind: Kind, items: list[str]) -> str:
+    """Returns a finding as one sentence, to stand beside the ranking."""
+    more = f"; and {len(items) - _ALERT_ITEMS} more" if items[_ALERT_ITEMS:] else ""
+    return f"{kind.heading}: {'; '.join(items[:_ALERT_ITEMS])}{more}."
+
+
+def alerts(board: Leaderboard) -> list[str]:
+    return [alert(kind, items) for kind, items in board.findings if kind.affects_ranking]
+
+
+def no_time(cell: WorkloadResult, *details: str) -> str:
+    """Returns why the median is not a time, with how many studies did reach the target."""
+    word = "unfinished" if cell.is_unfinished else "miss"
+    if cell.goal.validation_target is None:
+        word = "no target"
+    else:
+        details = (f"{cell.studies_reached} of {len(cell.studies)} hit", *details)
+    return f"{word} ({', '.join(details)})" if details else word
+
+
+def median(board: Leaderboard, submission: str, workload: str, unit: str) -> str:
+    """Returns the median seconds or steps to the target, for a table of times."""
+    value = board.median(submission, workload, unit)
+    return (
+        no_time(board.results[submission, workload]) if math.isinf(value) else amount(value, unit)
+    )
+
+
+def cost(outcome: Outcome, unit: str) -> str:
+    """Returns one trial's seconds or steps to the target."""
+    return "unfinished" if outcome.is_unfinished else amount(outcome.cost(unit), unit)
 
 
 def best_value(board: Leaderboard, submission: str, workload: str) -> str:
     """Returns the best validation value of the median study's best trial."""
     config = board.config
     value = board.results[submission, workload].median_trial(config.score_on, config.trial_rule)
-    return f"{value.best_value:.5g}"
+    return f"{value.best_value:.5g}" if value.trial.has_evaluations else "-"
 
 
 def result(board: Leaderboard, submission: str, workload: str) -> str:
@@ -48,10 +108,8 @@ def result(board: Leaderboard, submission: str, workload: str) -> str:
         return "no data"
     seconds, steps = (board.median(submission, workload, unit) for unit in ("seconds", "steps"))
     if math.isinf(seconds):
-        verdict = (
-            "no target" if board.benchmark.goals[workload].validation_target is None else "miss"
-        )
-        return f"{verdict} (best {best_value(board, submission, workload)})"
+        best = best_value(board, submission, workload)
+        return no_time(board.results[submission, workload], *[f"best {best}"] * (best != "-"))
     in_steps = "" if math.isnan(steps) else f", {amount(steps, 'steps')} steps"
     return f"{amount(seconds, 'seconds')} s{in_steps}"
 
@@ -123,7 +181,7 @@ def times(board: Leaderboard, unit: str) -> Table:
     return Table(
         ["Submission", *workloads],
         [
-            [name, *(amount(board.median(name, workload, unit), unit) for workload in workloads)]
+            [name, *(median(board, name, workload, unit) for workload in workloads)]
             for name in board.submissions
         ],
     )
@@ -135,8 +193,7 @@ def results(board: Leaderboard, workloads: list[str]) -> Table:
     for workload in workloads:
         for name in board.submissions:
             if cell := board.results.get((name, workload)):
-                costs = cell.costs("seconds", board.config.trial_rule)
-                successes = f"{sum(map(math.isfinite, costs))} of {len(costs)}"
+                successes = f"{cell.studies_reached} of {len(cell.studies)}"
                 rows.append(
                     [
                         name,

@@ -32,6 +32,9 @@ def pool(tmp_path):
                 "status": "reached" if seconds else "missed",
                 "time_to_target_s": seconds,
                 "steps_to_target": seconds and 200,
+                "submission_s": 50,
+                "submission_cpu_s": 45.5,
+                "init_optimizer_state_s": 0.25,
             }
             rows, files = rows_hitting("ogbg", seconds), {"hparams": {"learning_rate": 5}}
             trial = write_trial(
@@ -55,6 +58,9 @@ def test_the_three_tables(pool, caplog):
         "error": None,
         "time_to_target_s": 10,
         "steps_to_target": 200,
+        "submission_s": 50,
+        "submission_cpu_s": 45.5,
+        "init_optimizer_state_s": 0.25,
         "folder": str(pool / "fast/study_1/ogbg_jax/trial_1"),
         "learning_rate": 0.1,
         "betas": [0.9, 0.99],
@@ -191,7 +197,7 @@ def test_a_folder_without_results(tmp_path, name, said):
 def test_a_trial_of_the_first_release():
     results = api.load_results(ROOT / "tests/samples/trial_v1/mnist_mini_jax")
     columns = ["seed", "rng_seed", "status", "validation/accuracy"]
-    assert list(results.trials.iloc[0][columns]) == [336614359, 0, "missed", 0.11]
+    assert list(results.trials.iloc[0][columns]) == [336614359, 0, "unfinished", 0.11]
     assert results.steps.empty
 
 

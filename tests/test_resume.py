@@ -201,7 +201,8 @@ def test_finished_trials_are_skipped(tmp_path):
     finished = snapshot(Records(tmp_path).folder)
     done = run(tmp_path, "--resume_last_run", num_tuning_trials=2, **settings)
     assert snapshot(Records(tmp_path).folder) == finished
-    assert done.stdout.count("missed") == 2
+    assert done.stdout.count("unfinished") == 2
+    assert "Score: none yet. --max_global_steps stopped 2 trial(s)" in done.stdout
 
 
 def test_a_second_launch_cannot_touch_a_running_trial(tmp_path):

@@ -1,4 +1,4 @@
-"""PyTorch training that is resumed at any step goes on exactly as unbroken training does."""
+"""Training that is resumed at any step goes on exactly as unbroken training does."""
 
 import copy
 import itertools
@@ -219,9 +219,9 @@ def weights(state):
     return copy.deepcopy(state.get("average", state["params"]).state_dict())
 
 
-def save_and_restore(folder, state, change, template):
+def save_and_restore(folder, state, change, template, framework="pytorch"):
     """Calls `change` on the state between the start of the trial and the checkpoint."""
-    checkpoints = Checkpoints(folder, make_backend("pytorch"))
+    checkpoints = Checkpoints(folder, make_backend(framework))
     checkpoints.note_start(state, "tests")
     change(state)
     assert checkpoints.save(1, state)
@@ -239,6 +239,119 @@ def test_training_resumes_exactly_after_any_step(tmp_path, caplog, name):
         torch.testing.assert_close(weights(resumed), weights(unbroken), rtol=0, atol=0)
     first_layer = next(key for key in before if key.endswith("0.weight"))
     assert not torch.equal(before[first_layer], weights(resumed)[first_layer])
+    assert not caplog.text
+
+
+def with_loss(make):
+    """Marks a transformation whose `update` takes the loss as `value`."""
+    return make, lambda value, grads, loss: {"value": value}
+
+
+def with_line_search(make):
+    return make, lambda value, grads, loss: {"value": value, "grad": grads, "value_fn": loss}
+
+
+def plain(make):
+    return make, lambda value, grads, loss: {}
+
+
+OPTAX_OPTIMIZERS = (
+    *("adabelief", "adadelta", "adafactor", "adagrad", "adam", "adamax", "adamw", "adan"),
+    *("amsgrad", "fromage", "lamb", "lars", "lion", "nadamw", "novograd", "optimistic_adam_v2"),
+    *("radam", "rmsprop", "rprop", "sm3", "yogi"),
+)
+OPTAX_CONTRIB = (
+    *("acprop", "ademamix", "adopt", "cocob", "dadapt_adamw", "dog", "dowg", "galore", "madgrad"),
+    *("muon", "prodigy", "schedule_free_adamw", "schedule_free_sgd"),
+)
+# Each gets the module optax, which only the tests that need it import.
+OPTAX_SETUPS = {
+    **{name: plain(lambda o, n=name: getattr(o, n)(0.05)) for name in OPTAX_OPTIMIZERS},
+    **{name: plain(lambda o, n=name: getattr(o.contrib, n)(0.5)) for name in OPTAX_CONTRIB},
+    "MultiSteps": plain(lambda o: o.MultiSteps(o.adam(0.05), 3)),
+    "MultiSteps on a schedule": plain(lambda o: o.MultiSteps(o.sgd(0.05, 0.9), lambda n: n + 1)),
+    "lookahead": plain(lambda o: o.lookahead(o.adam(0.05), 4, 0.5, reset_state=True)),
+    "inject_hyperparams": plain(
+        lambda o: o.inject_hyperparams(o.adamw)(o.cosine_decay_schedule(0.05, 10))
+    ),
+    "apply_if_finite": plain(lambda o: o.apply_if_finite(o.adam(0.05), 2)),
+    "apply_every": plain(lambda o: o.chain(o.sgd(0.05), o.apply_every(3))),
+    "ema": plain(lambda o: o.chain(o.sgd(0.05), o.ema(0.9))),
+    "masked": plain(
+        lambda o: o.chain(o.masked(o.trace(0.9), {"w": True, "b": False}), o.sgd(0.05))
+    ),
+    "partition": plain(lambda o: o.partition({0: o.adam(0.05), 1: o.lion(0.01)}, {"w": 0, "b": 1})),
+    "named_chain": plain(lambda o: o.named_chain(("clip", o.clip(1)), ("adam", o.adam(0.05)))),
+    "flatten": plain(lambda o: o.flatten(o.adam(0.05))),
+    "conditionally_transform": plain(
+        lambda o: o.chain(o.conditionally_transform(o.trace(0.9), lambda n: n % 2), o.sgd(0.05))
+    ),
+    "noisy_sgd": plain(lambda o: o.noisy_sgd(0.05, key=0)),
+    "mechanize": plain(lambda o: o.contrib.mechanize(o.adam(1.0), s_init=0.1)),
+    "sam": plain(lambda o: o.contrib.sam(o.adam(0.05), o.sgd(0.01), sync_period=3)),
+    "momo_adam": with_loss(lambda o: o.contrib.momo_adam(0.05)),
+    "polyak_sgd": with_loss(lambda o: o.polyak_sgd(0.05)),
+    "reduce_on_plateau": with_loss(
+        lambda o: o.chain(o.adam(0.05), o.contrib.reduce_on_plateau(0.5, 1, accumulation_size=2))
+    ),
+    "lbfgs": with_line_search(lambda o: o.lbfgs()),
+    "sophia": (lambda o: o.contrib.sophia(0.05, update_interval=2), lambda v, g, f: {"obj_fn": f}),
+}
+QUICK_IN_OPTAX = ("MultiSteps", "inject_hyperparams")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(n, marks=[] if n in QUICK_IN_OPTAX else [pytest.mark.slow])
+        for n in OPTAX_SETUPS
+    ],
+)
+def test_optax_resumes_exactly_after_any_step(tmp_path, caplog, name):
+    import jax
+    import jax.numpy as jnp
+    import optax
+
+    make, extra_arguments = OPTAX_SETUPS[name]
+
+    def start():
+        params = {"w": jnp.cos(jnp.arange(6.0)).reshape(3, 2), "b": jnp.ones(2)}
+        params = optax.LookaheadParams.init_synced(params) if name == "lookahead" else params
+        optimizer = make(optax)
+        return {"params": params, "optimizer": optimizer, "state": optimizer.init(params)}
+
+    def advance(state, step):
+        def loss(params):
+            inputs = np.sin(np.arange(15, dtype=np.float32) + step).reshape(5, 3)
+            return jnp.mean((inputs @ params["w"] + params["b"] - 0.5) ** 2)
+
+        params = state["params"]
+        value, grads = jax.value_and_grad(loss)(getattr(params, "fast", params))
+        if name == "apply_if_finite" and step in (2, 3):
+            grads["b"] *= jnp.nan
+        extra = extra_arguments(value, grads, loss)
+        updates, state["state"] = state["optimizer"].update(grads, state["state"], params, **extra)
+        state["params"] = optax.apply_updates(params, updates)
+
+    def contents(state):
+        leaves, structure = jax.tree.flatten((state["params"], state["state"]))
+        return structure, [
+            (str(jax.typeof(leaf)), jax.typeof(leaf).weak_type, bytes_of(leaf)) for leaf in leaves
+        ]
+
+    def bytes_of(leaf):
+        is_key = jnp.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes()
+
+    unbroken, resumed = start(), start()
+    for step in range(STEPS):
+        advance(unbroken, step)
+        resumed = save_and_restore(
+            tmp_path, resumed, lambda s, n=step: advance(s, n), start(), "jax"
+        )
+        assert contents(resumed) == contents(unbroken)
+    first, last = (jax.tree.leaves(state["params"])[-1] for state in (start(), resumed))
+    assert np.isfinite(last).all() and not np.array_equal(first, last)
     assert not caplog.text
 
 

@@ -67,7 +67,7 @@ def test_a_diverged_trial_is_reported_and_the_next_one_scores(tmp_path, framewor
         max_global_steps=400,
     )
     summaries = [Records(tmp_path, trial).summary for trial in (1, 2, 3)]
-    assert [summary["status"] for summary in summaries] == ["diverged", "reached", "missed"]
+    assert [summary["status"] for summary in summaries] == ["diverged", "reached", "unfinished"]
     assert summaries[0]["global_step"] == 25
     *before, hit = Records(tmp_path, 2).rows()
     assert max(row["validation/accuracy"] for row in before) <= 0.8 < hit["validation/accuracy"]

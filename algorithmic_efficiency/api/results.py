@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 
 _IDENTIFYING = ("submission", "study", "workload", "framework", "trial", "seed", "rng_seed")
 _OUTCOME = ("status", "error", "time_to_target_s", "steps_to_target")
+_TIMES = ("submission_s", "submission_cpu_s", "init_optimizer_state_s")
 _COUNTS = ("global_step", "counted_steps", "preemption_count", "num_examples")
 _WARNINGS_SHOWN = 10
 
@@ -67,6 +68,9 @@ class Results:
         `time_to_target_s` and `steps_to_target` are missing unless the target was reached. The
         official harness records neither them nor a `status`. For its logs they follow from the
         scorer's rules, and are missing where the benchmark versions that fit would disagree.
+
+        `submission_s` is all the time on the clock, `submission_cpu_s` the CPU time used during
+        it, and `init_optimizer_state_s` the time in that function, which is not on the clock.
         """
         import pandas as pd
 
@@ -75,8 +79,8 @@ class Results:
         measured = _stacked(last).set_axis(evaluated).reindex(range(len(last)))
         outcomes = pd.DataFrame(self._outcomes, columns=_OUTCOME)
         outcomes = outcomes.astype({"time_to_target_s": float, "steps_to_target": "Int64"})
-        measured = _renamed(measured, _OUTCOME, "logged/")
-        return self._joined(range(len(last)), measured, outcomes)
+        times = pd.DataFrame(list(map(_times, self._trials)), columns=_TIMES, dtype=float)
+        return self._joined(range(len(last)), measured, outcomes, times)
 
     @functools.cached_property
     def evaluations(self) -> "pd.DataFrame":
@@ -112,11 +116,17 @@ class Results:
     @functools.cached_property
     def _outcomes(self) -> list[tuple[Any, ...]]:
         """The values of `_OUTCOME` for each trial."""
-        derived = _outcomes_by_the_rules([t for t in self._trials if not t.side_files.summary])
-        return [
-            derived.get(trial) or tuple(map(trial.side_files.summary.get, _OUTCOME))
-            for trial in self._trials
-        ]
+        derived = _outcomes_by_the_rules([t for t in self._trials if not _final_summary(t)])
+        outcomes = []
+        for trial in self._trials:
+            summary, record = _final_summary(trial), trial.side_files.record
+            recorded = None, summary.get("time_to_target_s"), summary.get("steps_to_target")
+            status, *costs = derived.get(trial, recorded)
+            status, error = record.status or status, record.error
+            if (status, record.end_reason) == ("missed", "hung"):
+                status, error = "failed", f"hung after step {summary.get('global_step')}"
+            outcomes.append(("failed" if status == "killed" else status, error, *costs))
+        return outcomes
 
     def _rows_with_trials(self, logs: list["Columns"]) -> "pd.DataFrame":
         positions = [i for i, log in enumerate(logs) for _ in next(iter(log.values()), ())]
@@ -147,8 +157,9 @@ class Results:
 def load_results(directory: str | os.PathLike[str]) -> Results:
     """Reads every trial in a folder, whether this harness or the official one wrote it.
 
-    Trials that failed, are still running or were never evaluated are included. Files that are cut
-    off or otherwise irregular are named in logged warnings.
+    Trials that failed, are still running or were never evaluated are included. So are those of a
+    study that crashed before they had a folder. Files that are cut off or otherwise irregular, and
+    logs that disagree with their summary, are named in logged warnings.
 
     Args:
         directory: An experiment's folder, or that of a submission, study, workload or trial in it.
@@ -178,7 +189,7 @@ def load_results(directory: str | os.PathLike[str]) -> Results:
         raise InputError(
             f"{directory} is not a folder. Name a folder of results; unpack an archive first."
         )
-    found = list(trial_folders.find_all(root))
+    found = sorted(set(trial_folders.find_all(root)), key=_in_natural_order)
     numbered = [folder for folder in found if layout.TRIAL_FOLDER.fullmatch(folder.name)]
     folders = [
         folder for folder in numbered if layout.WORKLOAD_FOLDER.fullmatch(folder.parent.name)
@@ -190,6 +201,23 @@ def load_results(directory: str | os.PathLike[str]) -> Results:
         raise InputError(f"{root} holds no trial. Expected folders named {expected} inside it.")
     _warn([f"{f} is not named {expected}, and was left out" for f in sorted({*found} - {*folders})])
     return Results.of_trials(root, folders)
+
+
+def _in_natural_order(folder: Path) -> list[Any]:
+    return list(map(trial_folders.natural_order, folder.parts))
+
+
+def _final_summary(trial: "StoredTrial") -> dict[str, Any]:
+    """Returns the summary, or {} if it was written at the start of a launch that never ended."""
+    summary = trial.side_files.summary
+    return {} if summary.get("status") == "running" else summary
+
+
+def _times(trial: "StoredTrial") -> list[float | None]:
+    """Returns the values of `_TIMES`. Only the last is known from the trial's start."""
+    at_start = {"init_optimizer_state_s": trial.side_files.summary.get("init_optimizer_state_s")}
+    values = map((at_start | _final_summary(trial)).get, _TIMES)
+    return [value if isinstance(value, int | float) else None for value in values]
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
@@ -231,7 +259,7 @@ def _renamed(table: "pd.DataFrame", taken: Collection[str], prefix: str) -> "pd.
 
 
 def _outcomes_by_the_rules(trials: list["StoredTrial"]) -> dict["StoredTrial", tuple[Any, ...]]:
-    """Returns the values of `_OUTCOME` for the trials whose logs leave no doubt about them."""
+    """Returns the status, seconds and steps of the trials whose logs leave no doubt about them."""
     from algorithmic_efficiency.results.eval_log import EvalLog
     from algorithmic_efficiency.scoring import benchmark
     from algorithmic_efficiency.scoring.trials import Trial
@@ -252,9 +280,9 @@ def _outcomes_by_the_rules(trials: list["StoredTrial"]) -> dict["StoredTrial", t
             stored_by_trial[trial] = stored
     return {
         stored_by_trial[trial]: (
-            ("missed", None, None, None)
+            ("unfinished" if outcome.is_unfinished else "missed", None, None)
             if outcome.reached_row is None
-            else ("reached", None, outcome.cost("seconds"), outcome.cost("steps"))
+            else ("reached", outcome.cost("seconds"), outcome.cost("steps"))
         )
         for trial, outcome in benchmark.certain_outcomes(list(stored_by_trial)).items()
     }

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 class StudyOutcome(NamedTuple):
     folder: Path
-    # Of the trials that have begun.
+    # Of the trials that have begun. One that crashed at its start has left no such folder.
     trial_folders: list[Path]
     # False if trials that were waited for have failed or were stopped from outside.
     succeeded: bool = True
@@ -65,7 +65,8 @@ def run_study(
 
 
 def _outcome(store: StudyStore, now: Statuses, succeeded: bool = True) -> StudyOutcome:
-    begun = [store.trial_folder(path) for path in sorted(now) if now[path].summary]
+    paths = [path for path in sorted(now) if now[path].summary or now[path].state == "failed"]
+    begun = list(map(store.trial_folder, paths))
     return StudyOutcome(store.study_folder, begun, succeeded)
 
 
@@ -103,7 +104,7 @@ def _score(plan: StudyPlan, now: Statuses, score_on: str) -> None:
     trained = [
         path
         for path, status in now.items()
-        if status.summary and (status.state == "done" or status.summary.global_step)
+        if status.state in ("done", "failed") or (status.summary and status.summary.global_step)
     ]
     if not trained:
         return

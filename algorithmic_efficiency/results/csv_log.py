@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,20 @@ class CsvLog:
         self._columns, self.rows = dict.fromkeys(header), len(body[:rows])
         _write(self._path, header, body[:rows])
 
+    def replace(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Makes `rows` the whole content of the file."""
+        self.close()
+        self._columns = dict.fromkeys(name for row in rows for name in sorted(row))
+        self.rows = len(rows)
+        body = ([row.get(name) for name in self._columns] for row in rows)
+        _write(self._path, list(self._columns), body)
+
+    def read_rows(self) -> Iterator[dict[str, str]]:
+        """Yields each row's cells by the names of their columns."""
+        header, *body = self._read() if self.rows else [[]]
+        for row in body:
+            yield dict(zip(header, row, strict=False))
+
     def append(self, row: Mapping[str, Any]) -> None:
         if not row.keys() <= self._columns.keys():
             self.close()
@@ -64,7 +78,7 @@ class CsvLog:
             return list(csv.reader(file))
 
 
-def _write(path: Path, header: Sequence[str], body: Iterable[list[str]]) -> None:
+def _write(path: Path, header: Sequence[str], body: Iterable[list[Any]]) -> None:
     text = io.StringIO()
     padded = (row + [""] * (len(header) - len(row)) for row in body)
     csv.writer(text, lineterminator="\n").writerows([header, *padded])

@@ -10,7 +10,7 @@ import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -65,6 +65,18 @@ class EvalLog:
     # What a budget in steps is charged.
     steps: np.ndarray
     global_steps: np.ndarray
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Mapping[str, Any]], metric: str) -> Self:
+        """Returns the log that the harness writes for these evaluations. There may be none."""
+        names = "score", "accumulated_submission_time", "counted_steps", "global_step"
+        columns = ([row.get(name) for row in rows] for name in (f"validation/{metric}", *names))
+        return cls(metric, *(np.array(column, dtype=float) for column in columns))
+
+    def first(self, count: int) -> Self:
+        """Returns the log of the first `count` evaluations."""
+        columns = {name: array[:count] for name, array in vars(self).items() if name != "metric"}
+        return type(self)(self.metric, **columns)
 
     @classmethod
     def of_columns(cls, columns: Mapping[str, np.ndarray], metric: str) -> Self | None:

@@ -19,6 +19,9 @@ SOURCE = "source"
 
 # In the folder of `algoeff study`, beside those of the submissions.
 STUDY_RECORDS = ".study"
+STUDY_FILE = f"{STUDY_RECORDS}/study.json"
+# For each trial, <its folder>.json says what last happened to it.
+STUDY_NOTES = f"{STUDY_RECORDS}/trials"
 SCORES = "scores"
 
 # What --append_timestamp adds to a folder's name.

@@ -14,13 +14,14 @@ import psutil
 from algorithmic_efficiency import __version__
 
 FORMAT_VERSION = 1
+HARNESS = "algorithmic-efficiency"
 
 
 def describe_system() -> dict[str, Any]:
     memory = psutil.virtual_memory()
     facts = {
         "format_version": FORMAT_VERSION,
-        "harness": "algorithmic-efficiency",
+        "harness": HARNESS,
         "harness_version": __version__,
         "os_platform": platform.platform(),
         "python_version": platform.python_version(),

@@ -10,7 +10,15 @@ import numpy as np
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.results import eval_log, layout, side_files, stored_files, trial_folders
+from algorithmic_efficiency.results import (
+    agreement,
+    eval_log,
+    layout,
+    side_files,
+    stored_files,
+    trial_folders,
+)
+from algorithmic_efficiency.results.eval_log import EvalLog
 
 Columns = dict[str, np.ndarray]
 
@@ -85,6 +93,10 @@ def read(folder: Path, directory: Path) -> StoredTrial:
     metric = goal.metric if goal else beside.record.metric
     if layout.EVALUATION_LOG in names:
         evaluations, remarks = eval_log.read_columns(folder / layout.EVALUATION_LOG, metric)
+    if metric:
+        log = EvalLog.of_columns(evaluations, metric) or EvalLog.of_rows([], metric)
+        if problem := agreement.disagreement(folder, log, beside.summary):
+            remarks.append(f"{layout.EVALUATION_LOG} disagrees with its trial: {problem}")
     if named or folder != directory:
         submission, study = _submission_and_study(folder.parent.parent, directory)
     else:

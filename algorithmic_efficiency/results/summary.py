@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,11 +16,21 @@ from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.rules import seeds
 
 FORMAT_VERSION = 2
+LIMIT_MIB = 16
 _REMEDY = "The file is damaged. Restore it, or choose another --experiment_name."
 
-# "finished" is the end of a trial that has no target, or is not evaluated.
+# "finished" is the end of a trial that has no target, or is not evaluated. "unfinished" is that of
+# one that --max_global_steps stopped before it had reached its target or used its budget.
 Status = Literal[
-    "running", "reached", "missed", "beaten", "finished", "diverged", "failed", "interrupted"
+    "running",
+    "reached",
+    "missed",
+    "unfinished",
+    "beaten",
+    "finished",
+    "diverged",
+    "failed",
+    "interrupted",
 ]
 EndReason = Literal[
     "targets", "budget", "submission", "max_global_steps", "beaten", "diverged", "hung"
@@ -50,6 +61,9 @@ class Summary:
     best_validation_value: float | None = None
     time_to_target_s: float | None = None
     steps_to_target: int | None = None
+    # To notice a log that has been changed. None in a summary that was written in version 1.
+    evaluation_count: int | None = None
+    evaluation_checksum: str | None = None
     submission_s: float = 0.0
     input_wait_s: float = 0.0
     evaluation_s: float = 0.0
@@ -60,6 +74,8 @@ class Summary:
     init_optimizer_state_s: float | None = None
     # Reasons to distrust the seconds, each as a sentence.
     clock_warnings: list[str] = dataclasses.field(default_factory=list)
+    # The run in Weights & Biases, which every launch continues.
+    wandb_id: str | None = None
 
     @property
     def score_s(self) -> float:
@@ -93,13 +109,20 @@ def read(folder: Path) -> Summary | None:
     path = folder / layout.SUMMARY
     try:
         fields = json_files.read(
-            path, dict[str, Any], limit_mib=16, newest_version=FORMAT_VERSION, remedy=_REMEDY
+            path, dict[str, Any], limit_mib=LIMIT_MIB, newest_version=FORMAT_VERSION, remedy=_REMEDY
         )
     except text.MissingFileError:
         return None
     if fields.get("format_version") == 1:
         fields |= _new_fields(json_files.validate(fields, _Version1, path, remedy=_REMEDY), folder)
+        fields["status"] = status_of(fields)
     return json_files.validate(fields, Summary, path, remedy=_REMEDY)
+
+
+def status_of(fields: Mapping[str, Any]) -> Any:
+    """Returns the status in a summary of any version. Version 1 called "unfinished" a miss."""
+    is_cut_off = (fields.get("status"), fields.get("end_reason")) == ("missed", "max_global_steps")
+    return "unfinished" if is_cut_off else fields.get("status")
 
 
 def _new_fields(old: _Version1, folder: Path) -> dict[str, Any]:

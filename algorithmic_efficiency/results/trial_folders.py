@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.results import layout
+from algorithmic_efficiency.results import layout, study_notes
 
 # A submission without study folders counts as this one study.
 ONLY_STUDY = layout.study_name(0)
@@ -54,6 +54,8 @@ def as_named(path: Path) -> Path:
 def find_all(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yields every folder at any depth that is named as a trial or holds an evaluation log.
 
+    That includes the folder of a study's trial that crashed before it could create it.
+
     Args:
         folder: Where to start. It may be such a folder itself.
         ancestors: The resolved folders above it, so that a link to one is not followed for ever.
@@ -64,5 +66,7 @@ def find_all(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
     if is_trial and not has_trials:
         yield folder
     elif (resolved := folder.resolve()) not in ancestors:
+        if not ancestors or folder.is_symlink() or (folder / layout.STUDY_RECORDS).is_dir():
+            yield from study_notes.failed_without_folder(folder)
         for child in children:
             yield from find_all(child, (*ancestors, resolved))

@@ -1,11 +1,19 @@
 """A trial's rows, in its two CSV files, in TensorBoard and, if asked, in Weights & Biases."""
 
+import contextlib
+import csv
+import itertools
 import logging
+import math
 import numbers
-from collections.abc import Mapping
+import os
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.results import agreement
 from algorithmic_efficiency.results.csv_log import CsvLog
 from algorithmic_efficiency.results.layout import EVALUATION_LOG, FULL_LOG
 from algorithmic_efficiency.results.tensorboard import EventWriter
@@ -21,8 +29,8 @@ class TrialLog:
         folder: Path,
         *,
         launch: int,
-        step: int,
         kept_rows: Mapping[str, int],
+        evaluations: Sequence[Mapping[str, Any]],
         reports: bool,
         own_rank: int | None,
     ) -> None:
@@ -31,30 +39,56 @@ class TrialLog:
         Args:
             folder: The trial's folder.
             launch: How often the trial has been started before.
-            step: The step after which a resumed trial continues.
             kept_rows: By file name, the rows that a resumed trial keeps. Later ones move aside.
+            evaluations: Those in a resumed trial's checkpoint, which the log is made to match.
             reports: Whether this rank writes the official files.
             own_rank: If given, the rows also go to a file of this rank's own.
         """
-        self._folder = folder
+        self._folder, self._launch = folder, launch
         names = [FULL_LOG, EVALUATION_LOG] if reports else []
         names += [] if own_rank is None else [f"measurements_rank_{own_rank}.csv"]
         self._files = {name: CsvLog(folder / name) for name in names}
         self._of_all_rows = [file for name, file in self._files.items() if name != EVALUATION_LOG]
+        # Rows after the checkpoint are about to be made again.
         for name, file in self._files.items():
-            # Rows after the checkpoint are about to be made again.
-            file.rewind(kept_rows.get(name, 0), folder / f"replaced_{launch}_{name}")
+            if name == EVALUATION_LOG:
+                self._rewind_evaluations(evaluations)
+                continue
+            file.rewind(kept_rows.get(name, 0), _replaced(folder, launch, name))
             if file.rows < kept_rows.get(name, 0):
                 _log.warning("%s has fewer rows than when the checkpoint was made.", folder / name)
-        self._events = EventWriter(folder, step if launch else None) if reports else None
+        self._events = EventWriter(folder, launch) if reports else None
+        if self._events is not None:
+            self._events.rewind(self._files[FULL_LOG].rows, _numbers_in(self._files[FULL_LOG]))
         self._wandb_run: Any = None
         self._for_wandb: list[dict[str, Any]] = []
         self.latest_loss: float | None = None
 
-    def start_wandb(self, group: str, name: str, config: Mapping[str, Any]) -> None:
+    def _rewind_evaluations(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        path = self._folder / EVALUATION_LOG
+        found = path.read_bytes() if path.exists() else b""
+        # Whatever cannot be read here fails the comparison below.
+        with contextlib.suppress(InputError, csv.Error):
+            overflow = _replaced(self._folder, self._launch, EVALUATION_LOG)
+            self._files[EVALUATION_LOG].rewind(len(rows), overflow)
+        if self._files[EVALUATION_LOG].rows != len(rows) or not agreement.holds_rows(path, rows):
+            log = restore_evaluations(self._folder, rows, found, self._launch)
+            self._files[EVALUATION_LOG] = log
+
+    def start_wandb(self, run_id: str, group: str, name: str, config: Mapping[str, Any]) -> None:
         import wandb
 
-        self._wandb_run = wandb.init(dir=self._folder, group=group, name=name, config=dict(config))
+        self._wandb_run = wandb.init(
+            dir=self._folder,
+            id=run_id,
+            group=group,
+            name=name,
+            config=dict(config),
+            # Not "must": the earlier launches may have ended before the server heard of them.
+            resume="allow" if self._launch else None,
+            # Each launch has flags and metadata of its own.
+            allow_val_change=True,
+        )
         self._wandb_run.define_metric("*", step_metric="global_step")
 
     def append_scalar_metrics(
@@ -104,6 +138,50 @@ class TrialLog:
         for row in self._for_wandb:
             self._wandb_run.log(row)
         self._for_wandb.clear()
+
+
+def restore_evaluations(
+    folder: Path, rows: Sequence[Mapping[str, Any]], found: bytes, launch: int
+) -> CsvLog:
+    """Writes a checkpoint's `rows` as the evaluation log, and keeps what was `found` beside it."""
+    path, kept = folder / EVALUATION_LOG, ""
+    if found:
+        names = (folder / f"damaged_{n}_{EVALUATION_LOG}" for n in itertools.count(launch))
+        backup = next(name for name in names if not name.exists())
+        backup.write_bytes(found)
+        kept = f" What it held is now in {backup.name}."
+    log = CsvLog(path)
+    log.replace(rows)
+    _log.warning(
+        "%s disagreed with the checkpoint, and has been restored from its %d evaluation(s).%s",
+        *(path, len(rows), kept),
+    )
+    return log
+
+
+def choose_wandb_id(folder: Path) -> str:
+    """Returns the id for a trial whose summary has none.
+
+    Release 0.1 recorded none, but wandb's own folders end in the id of their run.
+    """
+    if earlier := sorted(folder.glob("wandb/*run-*/run-*.wandb")):
+        return earlier[-1].stem.removeprefix("run-")
+    return os.environ.get("WANDB_RUN_ID") or secrets.token_hex(8)
+
+
+def _replaced(folder: Path, launch: int, name: str) -> Path:
+    return folder / f"replaced_{launch}_{name}"
+
+
+def _numbers_in(file: CsvLog) -> Iterator[tuple[int, dict[str, float]]]:
+    """Yields each row's step, and its cells that hold a number."""
+    for row in file.read_rows():
+        values = {}
+        for name, cell in row.items():
+            with contextlib.suppress(ValueError):
+                values[name] = float(cell)
+        if (step := values.get("global_step", math.nan)).is_integer():
+            yield int(step), values
 
 
 def _scalar(name: str, value: Any) -> Any:

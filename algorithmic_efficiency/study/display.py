@@ -77,6 +77,8 @@ def describe_status(statuses: Statuses, store: StudyStore) -> str:
     ]
     lines = [terminal.table(("submission", "workload", "reached", *_STATES), rows)]
     lines.append(f"{len(statuses)} trials: {_counts(statuses.values())}.")
+    if cut_off := sum(map(_is_cut_off, statuses.values())):
+        lines.append(f"Of those done, {cut_off} unfinished: --max_global_steps stopped them.")
     lines += _details(statuses, store, "running") + _details(statuses, store, "failed")
     return "\n".join(lines)
 
@@ -107,6 +109,11 @@ def _has_reached_target(status: TrialStatus) -> bool:
     return status.state == "done" and summary is not None and summary.status == "reached"
 
 
+def _is_cut_off(status: TrialStatus) -> bool:
+    summary = status.summary
+    return status.state == "done" and summary is not None and summary.status == "unfinished"
+
+
 def _outcome(status: TrialStatus) -> str:
     summary = status.summary
     if status.state != "done" or summary is None:
@@ -114,6 +121,8 @@ def _outcome(status: TrialStatus) -> str:
     if summary.time_to_target_s is not None:
         return f"reached in {summary.time_to_target_s:.1f} s, {summary.steps_to_target} steps"
     best = summary.best_validation_value
+    if summary.status == "unfinished":
+        return f"unfinished, since --max_global_steps stopped it at step {summary.global_step}"
     if summary.end_reason == "hung":
         return f"{summary.status}, since it hung after step {summary.global_step}"
     return summary.status + ("" if best is None else f", best {best:.4g}")

@@ -15,6 +15,7 @@ from algorithmic_efficiency.study import display, preflight, statuses
 from algorithmic_efficiency.study.plan import StudyPlan
 from algorithmic_efficiency.study.statuses import Statuses
 from algorithmic_efficiency.study.store import StudyRecord, StudyStore, TrialStatus
+from algorithmic_efficiency.training import log_repair
 
 _log = logging.getLogger(__name__)
 
@@ -100,6 +101,10 @@ class StudyRunner:
             self.store.check(record)
             self.store.add(self._plan, record)
             self._statuses = statuses.read(self.store, self._configs, holds_lock=True)
+            for path, status in self._statuses.items():
+                self._note_if_slurm_ended(path, status)
+                if status.state == "done" and status.summary:
+                    log_repair.repair_finished(self.store.trial_folder(path), status.summary)
             jobs = [self._job(path, record) for path in self._remaining(self._statuses)]
             if self._options.slurm:
                 self._send_to_slurm(jobs)
@@ -162,7 +167,13 @@ class StudyRunner:
             self.store.note(job.trial, "queued", slurm_job=slurm_job)
         _log.info("Sent %d trial(s) to Slurm. They go on if this command ends.", len(jobs))
 
+    def _note_if_slurm_ended(self, path: TrialPath, status: TrialStatus) -> None:
+        """Notes a job that Slurm has killed, since the scorer does not ask Slurm."""
+        if status.state == "failed" and status.slurm_job:
+            self.store.note(path, "failed", status.detail, status.slurm_job)
+
     def _report(self, path: TrialPath, status: TrialStatus) -> None:
+        self._note_if_slurm_ended(path, status)
         self._statuses[path] = status
         _log.info("%s", display.describe_change(path, self._statuses))
         for doubt in status.summary.clock_warnings if status.summary else ():

@@ -59,7 +59,7 @@ class TrialStatus(_Note):
 class StudyStore:
     def __init__(self, study_folder: Path) -> None:
         self.study_folder, self.folder = study_folder, study_folder / layout.STUDY_RECORDS
-        self._record_file, self._lock_file = self.folder / "study.json", self.folder / "lock"
+        self._record_file, self._lock_file = study_folder / layout.STUDY_FILE, self.folder / "lock"
 
     def read(self) -> StudyRecord:
         """Returns the content of study.json, which is empty for a study that has not begun."""
@@ -111,7 +111,7 @@ class StudyStore:
         for name, submission in now.submissions.items():
             if identity.changes(then.submissions.get(name, submission), submission):
                 # Failures of the earlier code say nothing about this one.
-                shutil.rmtree(self.folder / "trials" / name, ignore_errors=True)
+                shutil.rmtree(self.study_folder / layout.STUDY_NOTES / name, ignore_errors=True)
         owners: dict[Owner, dict[str, Identity]] = {
             "submission": now.submissions,
             "workload": now.workloads,
@@ -155,7 +155,7 @@ class StudyStore:
         return self.study_folder / str(path)
 
     def output_file(self, path: TrialPath) -> Path:
-        return self.folder / "trials" / f"{path}.log"
+        return self.study_folder / layout.STUDY_NOTES / f"{path}.log"
 
     def status(self, path: TrialPath, config: RunConfig | None = None) -> TrialStatus:
         """Returns the status on record. A trial that `config` would take further is not done."""

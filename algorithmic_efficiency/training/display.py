@@ -148,8 +148,16 @@ def describe_results(context: RunContext, summaries: Sequence[Summary]) -> str:
     if shared:
         lines.append(terminal.plain(f"In every trial: {describe_point(shared)}"))
     best = min(summaries, key=lambda summary: summary.score_s)
+    cut_off = sum(summary.status == "unfinished" for summary in summaries)
+    way_on = (
+        f"--max_global_steps stopped {cut_off} trial(s) before the budget's end. "
+        "To continue, pass --resume_last_run without it."
+    )
     if best.time_to_target_s is not None:
-        lines.append(f"Score: {best.time_to_target_s:.2f} s, by trial {best.trial}.")
+        score = f"Score: {best.time_to_target_s:.2f} s, by trial {best.trial}."
+        lines.append(f"{score} It may yet improve: {way_on}" if cut_off else score)
+    elif cut_off:
+        lines.append(f"Score: none yet. {way_on}")
     elif all(summary.status in ("missed", "diverged") for summary in summaries):
         lines.append("Score: inf s. No trial reached the target.")
     lines.append(terminal.plain(f"Logs: {context.folder}"))

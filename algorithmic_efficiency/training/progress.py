@@ -64,6 +64,11 @@ class Progress:
         return cls(**others, totals=Totals(**fields["totals"]))
 
     @property
+    def rows(self) -> list[Row]:
+        """The rows that the evaluation log should have."""
+        return [row for _, row in self.eval_results]
+
+    @property
     def last_row(self) -> Row:
         """The newest evaluation, or an empty row before the first."""
         return self.eval_results[-1][1] if self.eval_results else {}

@@ -11,7 +11,8 @@ from typing import Any
 from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.io import json_files
 from algorithmic_efficiency.loading import registry
-from algorithmic_efficiency.results import layout, metadata
+from algorithmic_efficiency.results import agreement, layout, metadata, trial_log
+from algorithmic_efficiency.results.eval_log import EvalLog
 from algorithmic_efficiency.results.summary import Status, Summary
 from algorithmic_efficiency.results.trial_log import TrialLog
 from algorithmic_efficiency.training import machine_load
@@ -74,15 +75,15 @@ class TrialRecords:
         self._log = TrialLog(
             folder,
             launch=self.launch,
-            step=self._progress.global_step,
             kept_rows=rows_to_keep,
+            evaluations=self._progress.rows,
             reports=self._reports,
             own_rank=backend.topology.rank if config.log_all_ranks else None,
         )
-        if config.use_wandb and self._reports:
+        if config.use_wandb and self._reports and self._summary.wandb_id:
             name = f"{folder.parent.name}/{folder.name}"
             before = set(threading.enumerate())
-            self._log.start_wandb(config.experiment_name, name, settings)
+            self._log.start_wandb(self._summary.wandb_id, config.experiment_name, name, settings)
             self.logging_threads = set(threading.enumerate()) - before
         workload.attach_metrics_logger(self._log)
 
@@ -90,6 +91,8 @@ class TrialRecords:
         """Writes the summary, the point, the flags and the metadata, and returns them as one."""
         summary, folder, context = self._summary, self._folder, self._context
         folder.mkdir(exist_ok=True)
+        if context.config.use_wandb:
+            summary.wandb_id = summary.wandb_id or trial_log.choose_wandb_id(folder)
         summary.write(folder)
         self.note_new_dependencies()
         if summary.point is not None:
@@ -166,6 +169,9 @@ class TrialRecords:
         summary.best_validation_value = progress.best_validation_value(rules.goal)
         summary.time_to_target_s = hit.get("score")
         summary.steps_to_target = hit.get("counted_steps")
+        log = EvalLog.of_rows(progress.rows, rules.goal.metric)
+        summary.evaluation_count = len(log.values)
+        summary.evaluation_checksum = agreement.checksum(log)
         summary.submission_s = progress.totals.submission
         summary.input_wait_s = progress.totals.input_wait
         summary.evaluation_s = progress.totals.evaluation

@@ -1,5 +1,6 @@
 """One run, from its config to its table of results. Start reading here."""
 
+import functools
 import gc
 import logging
 import os
@@ -15,7 +16,7 @@ from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.results import identity, layout
 from algorithmic_efficiency.results.dependencies import SharedDependencies
 from algorithmic_efficiency.results.summary import Summary
-from algorithmic_efficiency.training import display, hooks, resolved_rules
+from algorithmic_efficiency.training import display, hooks, log_repair, resolved_rules
 from algorithmic_efficiency.training.context import RunContext, make_context, open_data
 from algorithmic_efficiency.training.experiment import Experiment
 from algorithmic_efficiency.training.process import RunProcess, garbage_collector_paused
@@ -85,7 +86,11 @@ def _run_trials(
     begun: list[Summary] = []
     try:
         for summary in backend.on_first_rank(lambda: experiment.summaries(context)):
+            folder = experiment.trial_folder(summary.trial)
             if summary.is_finished(config):
+                backend.on_first_rank(
+                    functools.partial(log_repair.repair_finished, folder, summary)
+                )
                 _log.info("Trial %d has already finished.", summary.trial)
                 begun.append(summary)
                 continue
@@ -94,7 +99,6 @@ def _run_trials(
                 backend.forget_compilations()
                 gc.collect()
             _log.info("%s", display.describe_trial(summary))
-            folder = experiment.trial_folder(summary.trial)
             with profiling(context, folder, summary):
                 with garbage_collector_paused():
                     trial = Trial(context, summary, folder, stop)

@@ -22,7 +22,7 @@ from algorithmic_efficiency.results import summary as summaries
 from algorithmic_efficiency.results.summary import Status, Summary
 from algorithmic_efficiency.rules import search_space, seeds
 from algorithmic_efficiency.rules.seeds import Purpose
-from algorithmic_efficiency.training import hooks, loop
+from algorithmic_efficiency.training import hooks, log_repair, loop
 from algorithmic_efficiency.training.clock import Clock
 from algorithmic_efficiency.training.context import RunContext
 from algorithmic_efficiency.training.display import TrialDisplay
@@ -98,6 +98,9 @@ class Trial:
         np.random.set_state(saved["generators"][1])
         self._backend.set_generator_state(saved["generators"][2])
         self._progress = Progress.from_checkpoint(saved["progress"])
+        self._backend.on_first_rank(
+            lambda: log_repair.check_checkpoint(self._folder, self._summary, self._progress.rows)
+        )
         _log.info("Resuming after step %d.", self._progress.global_step)
         return saved["log_rows"]
 
@@ -233,5 +236,6 @@ class Trial:
             return "diverged"
         if progress.end_reason == "beaten":
             return "beaten"
-        has_target = rules.goal.validation_target is not None
-        return "missed" if has_target and not self._context.config.skip_evals else "finished"
+        if rules.goal.validation_target is None or self._context.config.skip_evals:
+            return "finished"
+        return "unfinished" if progress.end_reason == "max_global_steps" else "missed"

@@ -172,9 +172,10 @@ def test_a_run_in_progress(competitors, out):
     done = score(competitors, out, OGBG)
     assert done.seconds["going", "ogbg"] == math.inf
     assert (done.scores["going"], done.scores["starting"]) == (0, 0)
-    for said in ("trial_1 (running)", "cut off", "flags_0.json is not", "no evaluation yet"):
+    for said in ("trial_1 (running)", "cut off", "flags_0.json is not"):
         assert said in done.stderr
-    assert read_csv(out / "time_to_targets.csv")[-1] == {"submission": "starting", "ogbg": ""}
+    assert read_csv(out / "time_to_targets.csv")[-1] == {"submission": "starting", "ogbg": "inf"}
+    assert done.stdout.count("unfinished (0 of 1 hit") == 2
 
 
 def test_a_log_without_the_scored_column_borrows_nothing(pool, out):
@@ -197,7 +198,9 @@ def test_the_speedup_over_a_baseline(competitors, out):
     done = score(competitors, out, OGBG, "--base=slow", "--comparison=fast", "--save_results")
     assert "0.5000 of the seconds of slow (geometric mean): 50.0% faster" in done.stdout
     assert "2.00x" in done.stdout
-    assert (out / "speedups.csv").read_text().splitlines()[1:] == ["fast,slow,ogbg,11.0,22.0,0.5"]
+    assert (out / "speedups.csv").read_text().splitlines()[1:] == [
+        "fast,slow,ogbg,11.0,22.0,0.5,exact"
+    ]
 
 
 def test_saved_results_score_the_same_without_the_logs(competitors, out):
@@ -234,7 +237,7 @@ def test_a_pickle_is_never_loaded(tmp_path, out, protocol):
 @pytest.mark.parametrize(
     "old, new, cause",
     [
-        ('"format_version": 1', '"format_version": 2', "format version 2"),
+        ('"format_version": 1', '"format_version": 3', "format version 3"),
         ('"seconds": [', '"seconds": [1, ', "damaged"),
         ('"ruleset": "self"', '"ruleset": 3', "damaged"),
     ],
