@@ -297,7 +297,7 @@ OPTAX_SETUPS = {
     "lbfgs": with_line_search(lambda o: o.lbfgs()),
     "sophia": (lambda o: o.contrib.sophia(0.05, update_interval=2), lambda v, g, f: {"obj_fn": f}),
 }
-QUICK_IN_OPTAX = ("MultiSteps", "inject_hyperparams")
+QUICK_IN_OPTAX = ("inject_hyperparams",)
 
 
 @pytest.mark.parametrize(

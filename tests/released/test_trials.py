@@ -61,3 +61,12 @@ def test_a_finished_trial_is_left_as_it_was(tmp_path):
     before = trial_files(tmp_path / "trials")
     resume(tmp_path, "nadamw_pytorch", steps=commands.STOPPED_AT)
     assert trial_files(tmp_path / "trials") == before
+
+
+def test_a_finished_trials_log_is_restored_from_its_checkpoint(tmp_path):
+    log = tmp_path / "trials/nadamw_pytorch/spirals_pytorch/trial_1/eval_measurements.csv"
+    written = log.read_bytes()
+    header, _, *rest = written.splitlines(keepends=True)
+    log.write_bytes(b"".join([header, *rest]))
+    assert "restored" in resume(tmp_path, "nadamw_pytorch", steps=commands.STOPPED_AT).stderr
+    assert log.read_bytes() == written
