@@ -225,8 +225,14 @@ def test_pytorchs_hessian_vector_products_match_finite_differences(name, options
     )
 
     def gradients(**settings):
-        # PyTorch's CTC loss has no second derivative, so this checks the network below it.
-        loss = subject.outputs(rate)[0].sin().mean() if subject.is_speech else subject.loss(rate)
+        if subject.is_speech:
+            # PyTorch's CTC loss has no second derivative, so this checks the network below it.
+            loss = subject.outputs(rate)[0].sin().mean()
+        elif name == "wmt_mini":
+            # Its loss rounds to float32. It is the language model's too, and is checked there.
+            loss = subject.outputs(rate).sin().mean()
+        else:
+            loss = subject.loss(rate)
         return torch.autograd.grad(loss, subject.parameters, **settings)
 
     vector = [torch.randn_like(parameter) for parameter in subject.parameters]
@@ -234,8 +240,8 @@ def test_pytorchs_hessian_vector_products_match_finite_differences(name, options
     assert distance(flat(first), flat(gradients())) < 1e-5
     product = flat(torch.autograd.grad(first, subject.parameters, vector))
 
-    # The text models round their logits to float32, so they need a longer step.
-    step = {"finewebedu_lm_mini": 1e-5, "wmt_mini": 1e-6}.get(name, 1e-9)
+    # Too short to cross a ReLU's kink. The language model has none, and rounds to float32.
+    step = 1e-5 if name == "finewebedu_lm_mini" else 1e-9
     sides = []
     for move in (step, -2 * step):
         for parameter, direction in zip(subject.parameters, vector, strict=True):
@@ -270,6 +276,9 @@ def test_torch_func_gives_the_hessian_vector_product_of_autograd(name):
     assert distance(flat(product.values()), wanted) < 1e-3
 
 
+ROUND_TO_FLOAT32 = ("finewebedu_lm_mini", "librispeech_conformer_mini", "wmt_mini")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MINIS)
 def test_jaxs_hessian_vector_products_match_finite_differences(name):
@@ -279,27 +288,28 @@ def test_jaxs_hessian_vector_products_match_finite_differences(name):
     workload = make_workload(name, "jax")
     params, state = workload.init_model_fn(key(workload))
     batch = workload.place(workload.pipeline.assemble("train", np.arange(2), 3))
-    weights, unravel = ravel_pytree(params)
     random = np.random.RandomState(0)
-    weights += 0.02 * random.standard_normal(weights.shape).astype(np.float32)
-    vector = random.standard_normal(weights.shape).astype(np.float32)
-    vector /= np.linalg.norm(vector)
 
-    @jax.grad
-    def gradient(weights):
-        logits, _ = workload.model_fn(
-            unravel(weights), batch, state, TRAIN, key(workload), False, 0.1
-        )
-        return workload.loss_fn(batch["targets"], logits, batch.get("weights"))["summed"]
+    def widened(tree):
+        return jax.tree.map(lambda x: x.astype(float) if x.dtype == np.float32 else x, tree)
 
-    forward = jax.jit(lambda weights: jax.jvp(gradient, (weights,), (vector,)))
-    product = forward(weights)[1]
-    reverse = jax.jit(jax.grad(lambda weights: gradient(weights) @ vector))(weights)
-    assert distance(reverse, product) < 1e-3
+    with jax.enable_x64():
+        params, state, batch = widened((params, state, batch))
+        weights, unravel = ravel_pytree(params)
+        weights += 0.02 * random.standard_normal(weights.shape)
+        vector = random.standard_normal(weights.shape)
 
-    def difference(step):
+        @jax.grad
+        def gradient(weights):
+            arguments = batch, state, TRAIN, key(workload), False, 0.1
+            outputs, _ = workload.model_fn(unravel(weights), *arguments)
+            return workload.loss_fn(batch["targets"], outputs, batch.get("weights"))["summed"]
+
+        forward = jax.jit(lambda weights: jax.jvp(gradient, (weights,), (vector,)))
+        product = forward(weights)[1]
+        reverse = jax.jit(jax.grad(lambda weights: gradient(weights) @ vector))(weights)
+        assert distance(reverse, product) < 1e-4
+        # The models with attention round some values to float32, and need a longer step.
+        step = 1e-6 if name in ROUND_TO_FLOAT32 else 1e-9
         ahead, behind = (forward(weights + side * step * vector)[0] for side in (1, -1))
-        return (ahead - behind) / (2 * step)
-
-    # In float32 a short step drowns in rounding, and a long one crosses the kinks of ReLUs.
-    assert min(distance(product, difference(step)) for step in (1e-2, 1e-3, 3e-4, 1e-4)) < 0.05
+        assert distance(product, (ahead - behind) / (2 * step)) < 1e-2
