@@ -1,12 +1,14 @@
 """Makes a submission from an optax transformation."""
 
+import functools
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import optax
 
-from ._shared import jax_optax, user_settings
+from ._shared import functions, jax_training, jax_user
+from ._shared.user_settings import ScheduleFunction, UserSettings
 
 __all__ = ["define_submission"]
 
@@ -16,7 +18,7 @@ def define_submission(
     make_optimizer: Callable[[optax.Schedule, Any], optax.GradientTransformation],
     defaults: Mapping[str, Any],
     *,
-    schedule: str = "cosine",
+    schedule: str | ScheduleFunction = "cosine",
 ) -> types.SimpleNamespace:
     """Defines a submission that trains with an optax transformation.
 
@@ -26,13 +28,17 @@ def define_submission(
         an earlier call added are replaced.
       make_optimizer: Called once per trial as `make_optimizer(learning_rate, hyperparameters)`.
         `learning_rate` is an optax schedule that peaks at `hyperparameters.learning_rate`, and
-        `hyperparameters` has an attribute for each name in `defaults`. Returns the transformation.
+        `hyperparameters` has an attribute for each name in `defaults`, and also `step_hint` and
+        `label_parameters`, which labels each parameter "hidden" or "other" for `optax.partition`.
+        Returns the transformation.
       defaults: A value for `learning_rate` and for every other hyperparameter that
         `make_optimizer` reads. Self-tuning uses them all, and external tuning those that the search
         space omits. They may also set `warmup_factor` (default 0.05), `label_smoothing`,
         `grad_clip` and `dropout_rate`.
-      schedule: "cosine" decays the learning rate to 0 at the workload's step hint, and "constant"
-        holds it. Both start with a linear warm-up.
+      schedule: "cosine" and "linear" decay the learning rate to 0 at the workload's step hint,
+        "constant" holds it, and "wsd" holds it and then decays it linearly over `decay_factor`
+        (default 0.2) of the step hint. All start with a linear warm-up. A function
+        `schedule(step, hyperparameters)` instead returns the fraction of the peak for each step.
 
     Returns:
       An object with the submission's functions as attributes, which the Python API accepts in
@@ -49,12 +55,11 @@ def define_submission(
       >>> sgd.get_batch_size("ogbg")
       512
     """
-    return user_settings.define_with_optimizer(
-        jax_optax.define,
+    return functions.define(
         namespace,
-        make_optimizer,
-        defaults,
-        schedule,
-        optimizer_type="an optax.GradientTransformation",
-        required_attributes=("init", "update"),
+        "jax",
+        UserSettings.of(defaults, schedule),
+        functools.partial(jax_user.make_trainer, make_optimizer),
+        jax_training.update_params,
+        jax_training.prepare_for_eval,
     )

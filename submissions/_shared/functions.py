@@ -19,6 +19,9 @@ from .settings import Settings
 
 S = TypeVar("S", bound=Settings)
 
+# Averaged weights get batch-norm statistics of their own from a forward pass every this many steps.
+BATCH_NORM_PERIOD_STEPS = 3
+
 _FUNCTION_NAMES = (
     "get_batch_size",
     "init_optimizer_state",

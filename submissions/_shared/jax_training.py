@@ -19,6 +19,13 @@ Tree: TypeAlias = Any
 S = TypeVar("S", bound=ScheduledSettings)
 
 
+class Objective(NamedTuple):
+    """A step's mean loss, and that loss as a function of the weights, with the same dropout."""
+
+    value: jax.Array
+    function: Callable[[Tree], jax.Array]
+
+
 class Optimizer(NamedTuple):
     """An optimizer as pure functions. All but `scalars` and `report` are traced, once."""
 
@@ -39,6 +46,8 @@ class Optimizer(NamedTuple):
     # Gets the optimizer state on the host at each logged step. It can log warnings, which the
     # compiled step cannot.
     report: Callable[[Tree], None] = lambda state: None
+    # Replaces `update`, and gets the `Objective` after the same arguments.
+    update_with_loss: Callable[[Tree, Tree, Tree, Any, Objective], tuple[Tree, Tree]] | None = None
 
 
 def define(
@@ -57,6 +66,8 @@ def define(
 
 class Trainer:
     """The optimizer state that `update_params` expects. The compiled step is freed with it."""
+
+    statistics_at_average: Callable[..., Tree] | None = None
 
     def __init__(
         self,
@@ -83,6 +94,15 @@ class Trainer:
             out_shardings=replicated,
             donate_argnums=(0, 1, 2),
         )
+
+    def keep_batch_norm_at_average(self, workload: spec.Workload, settings: Settings) -> None:
+        """Makes `update_params` gather the batch-norm statistics at the evaluated weights."""
+        average = self.evaluation_point
+
+        def gather(params: Tree, state: Tree, *others: Any) -> Tree:
+            return forward(workload, settings, average(params, state), *others)[1]
+
+        self.statistics_at_average = jax.jit(gather, out_shardings=sharding.replicated())
 
     def step(
         self,
@@ -123,6 +143,8 @@ def update_params(
     trainer, params = optimizer_state, current_param_container
     if trainer.parked is not None:
         params, trainer.parked = trainer.parked, None
+    if trainer.statistics_at_average and global_step % functions.BATCH_NORM_PERIOD_STEPS == 0:
+        model_state = trainer.statistics_at_average(params, trainer.state, model_state, batch, rng)
     scalars = trainer.scalars(global_step)
     return trainer, *trainer.step(workload, params, model_state, batch, global_step, rng, scalars)
 
@@ -212,7 +234,11 @@ def _step(
     if settings.grad_clip is not None:
         scale = jnp.minimum(settings.grad_clip / (used_norm + 1e-6), 1)
         grads = jax.tree.map(lambda grad: grad * scale, grads)
-    params, state = optimizer.update(params, grads, state, scalars)
+    if optimizer.update_with_loss is None:
+        params, state = optimizer.update(params, grads, state, scalars)
+    else:
+        objective = Objective(loss, lambda point: mean_loss(point)[0])
+        params, state = optimizer.update_with_loss(params, grads, state, scalars, objective)
     return params, new_model_state, state, {"loss": loss, "grad_norm": norm}
 
 

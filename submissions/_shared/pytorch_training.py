@@ -2,6 +2,7 @@
 
 import inspect
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -39,16 +40,18 @@ class Trainer:
     Each parameter group's initial learning rate is the peak of its schedule.
     """
 
-    def __init__(
-        self, settings: Settings, optimizer: torch.optim.Optimizer, schedule: Schedule
-    ) -> None:
+    # `define_submission` sets these. A checkpoint from before they existed leaves them as here.
+    lowest_fraction = 0.0
+    create_graph = False
+    gradient_before_closure = False
+    batch_norm_at_average = False
+
+    def __init__(self, settings: Settings, optimizer: Any, schedule: Schedule) -> None:
         self.settings = settings
         self.optimizer = optimizer
         self.schedule = schedule
         self.peak_rates = [group.get("lr") for group in optimizer.param_groups]
-        closure = inspect.signature(optimizer.step).parameters.get("closure")
-        # Many optimizers accept an optional closure and never call it, so those get none.
-        self.needs_closure = closure is not None and closure.default is closure.empty
+        self.needs_closure = needs_closure(optimizer)
         self.mode: str | None = None
 
     def switch_to(self, mode: str) -> None:
@@ -56,6 +59,12 @@ class Trainer:
         if mode != self.mode and hasattr(self.optimizer, mode):
             getattr(self.optimizer, mode)()
         self.mode = mode
+
+
+def needs_closure(optimizer: Any) -> bool:
+    """Many optimizers accept an optional closure and never call it, so those do not count."""
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
 
 
 def update_params(
@@ -73,19 +82,33 @@ def update_params(
 ) -> spec.UpdateReturn:
     """Takes one training step."""
     trainer, model = optimizer_state, current_param_container
+    if trainer.batch_norm_at_average and global_step % functions.BATCH_NORM_PERIOD_STEPS == 0:
+        # Before the first step the average is the weights themselves.
+        trainer.switch_to("eval" if global_step else "train")
+        with torch.no_grad():
+            _, model_state = forward(workload, trainer.settings, model, model_state, batch, rng)
     trainer.switch_to("train")
-    multiplier = trainer.schedule(global_step)
+    multiplier = max(trainer.schedule(global_step), trainer.lowest_fraction)
     for group, peak in zip(trainer.optimizer.param_groups, trainer.peak_rates, strict=True):
         if peak is not None:
             group["lr"] = peak * multiplier
     arguments = workload, trainer.settings, model, model_state, batch, global_step, rng
-    if trainer.needs_closure:
-        closure = _Closure(next(model.parameters()).device, arguments)
+    options = {
+        "create_graph": trainer.create_graph,
+        "update_batch_norm": not trainer.batch_norm_at_average,
+    }
+    if trainer.needs_closure or trainer.gradient_before_closure:
+        closure = _Closure(next(model.parameters()).device, arguments, options)
+        if trainer.gradient_before_closure:
+            closure()
         trainer.optimizer.step(closure)
         model_state = closure.model_state if closure.calls else model_state
     else:
-        _, model_state = backward(*arguments)
+        _, model_state = backward(*arguments, **options)
         trainer.optimizer.step()
+    if trainer.create_graph:
+        # Each gradient and its parameter refer to each other through the graph.
+        model.zero_grad()
     return trainer, model, model_state
 
 
@@ -112,20 +135,24 @@ class _Closure:
     Only the first call logs and updates the batch-norm statistics.
     """
 
-    def __init__(self, device: torch.device, arguments: tuple[Any, ...]) -> None:
+    def __init__(
+        self, device: torch.device, arguments: tuple[Any, ...], options: dict[str, bool]
+    ) -> None:
         self._generator: Any = torch if device.type == "cpu" else torch.get_device_module(device)
         self._generator_state = self._generator.get_rng_state()
-        self._arguments = arguments
+        self._arguments, self._options = arguments, options
         self.calls = 0
 
     @torch.enable_grad()
     def __call__(self) -> Any:
         self.calls += 1
         if self.calls == 1:
-            loss, self.model_state = backward(*self._arguments)
+            loss, self.model_state = backward(*self._arguments, **self._options)
             return loss
         self._generator.set_rng_state(self._generator_state)
-        return backward(*self._arguments, update_batch_norm=False, logs=False)[0]
+        return backward(
+            *self._arguments, **self._options | {"update_batch_norm": False}, logs=False
+        )[0]
 
 
 def world_size() -> int:
@@ -168,6 +195,7 @@ def backward(
     *,
     update_batch_norm: bool = True,
     logs: bool = True,
+    create_graph: bool = False,
 ) -> tuple[torch.Tensor, spec.ModelAuxiliaryState]:
     """Returns the mean loss over all ranks and the new model state.
 
@@ -193,7 +221,13 @@ def backward(
     # A batch without one valid label has a gradient of 0, not 0 / 0.
     count = torch.where(totals[1] > 0, totals[1], 1)
     # DistributedDataParallel averages the ranks' gradients, and we need their sum.
-    summed.backward(ranks / count)
+    if create_graph:
+        with warnings.catch_warnings():
+            # It is about the reference cycle, which `update_params` breaks.
+            warnings.filterwarnings("ignore", "Using backward.. with create_graph")
+            summed.backward(ranks / count, create_graph=True)
+    else:
+        summed.backward(ranks / count)
     loss = totals[0] / count
 
     is_logged = logs and (global_step <= 100 or global_step % 500 == 0)

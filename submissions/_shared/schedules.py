@@ -61,3 +61,19 @@ def warmup_linear(
     return _after_warmup(
         warmup_steps, lambda step, xp: 1 - (1 - end_factor) * xp.minimum(step / decay_steps, 1)
     )
+
+
+def warmup_stable_decay(horizon: float, warmup_factor: float, decay_factor: float) -> Schedule:
+    """Returns a linear warm-up, a constant 1, and a linear decay that reaches 0 at the horizon.
+
+    The decay takes `decay_factor` of the horizon, or all that the warm-up leaves if that is less.
+    """
+    warmup_steps = int(warmup_factor * horizon)
+    remaining = horizon - warmup_steps
+    decay_steps = max(min(int(decay_factor * horizon), remaining), 1)
+
+    def share(step: Any, xp: Any) -> Any:
+        steps_left = remaining - xp.minimum(step, remaining)
+        return xp.minimum(steps_left / decay_steps, 1)
+
+    return _after_warmup(warmup_steps, share)

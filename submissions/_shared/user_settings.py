@@ -5,75 +5,59 @@ may import it.
 """
 
 import dataclasses
+import math
+import numbers
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.errors import InputError, unknown_name
 
 from . import schedules
-from .settings import ScheduledSettings, Settings, read_point
+from .settings import Fraction, ScheduledSettings, Settings, read_point
 
-_SCHEDULES = {"cosine": schedules.warmup_cosine, "constant": schedules.warmup_constant}
+# (global_step, hyperparameters) -> a fraction of the peak learning rate
+ScheduleFunction: TypeAlias = Callable[[int, Any], float]
+
+_SCHEDULE_NAMES = ("cosine", "constant", "linear", "wsd")
 # The optional hyperparameters that the shared training step reads, with their defaults.
 _BUILT_IN = {"warmup_factor": 0.05, **Settings().as_dict()}
+_BUILT_IN_FOR_WSD = {"decay_factor": 0.2}
+# Many optimizers divide by their learning rate, so it never falls below this fraction of the peak.
+LOWEST_FRACTION = 1e-8
 
-
-def define_with_optimizer(
-    define: Callable[..., types.SimpleNamespace],
-    namespace: dict[str, Any],
-    make_optimizer: Callable[[Any, Any], Any],
-    defaults: Mapping[str, Any],
-    schedule: str,
-    *,
-    optimizer_type: str,
-    required_attributes: tuple[str, ...],
-) -> types.SimpleNamespace:
-    """Implements `define_submission`, given the `define` function of a framework.
-
-    `make_optimizer` must return an object with the `required_attributes`. The error message names
-    `optimizer_type`, but the type is not checked: wrappers, such as schedulefree's, need not be
-    subclasses of it.
-    """
-
-    def make_checked(model_or_learning_rate: Any, settings: UserSettings) -> Any:
-        optimizer = make_optimizer(model_or_learning_rate, settings.hyperparameters)
-        if not all(hasattr(optimizer, name) for name in required_attributes):
-            raise InputError(
-                f"The function given to define_submission returned {optimizer!r:.100}. "
-                f"Return {optimizer_type}."
-            )
-        return optimizer
-
-    return define(namespace, UserSettings.of(defaults, schedule), make_checked)
+_ATTENTION_MATRICES = [f"ATTENTION_{part}" for part in ("Q", "K", "V", "OUT", "QKV", "KV")]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UserSettings(ScheduledSettings):
     """Settings with whatever hyperparameters the user's optimizer has."""
 
-    schedule_name: str
+    # A name or a function. Checkpoints know the field by this name.
+    schedule_name: str | ScheduleFunction
     # Every hyperparameter: the built-in ones and the user's.
     values: dict[str, Any]
+    decay_factor: Fraction = 0.0
 
     @classmethod
-    def of(cls, defaults: Mapping[str, Any], schedule: str) -> Self:
+    def of(cls, defaults: Mapping[str, Any], schedule: str | ScheduleFunction) -> Self:
         """Returns the settings for these arguments of `define_submission`."""
-        if not isinstance(schedule, str) or schedule not in _SCHEDULES:
-            raise unknown_name("schedule", str(schedule), _SCHEDULES)
+        if not callable(schedule) and schedule not in _SCHEDULE_NAMES:
+            raise unknown_name("schedule", str(schedule), _SCHEDULE_NAMES)
         if not isinstance(defaults, Mapping) or "learning_rate" not in defaults:
             raise InputError(
                 f"The defaults given to define_submission are {defaults!r:.100}. "
                 'Give a dict with the peak learning rate, such as {"learning_rate": 0.001}.'
             )
-        values = {**_BUILT_IN, **defaults}
-        fields: dict[str, Any] = {name: values[name] for name in ("learning_rate", *_BUILT_IN)}
+        built_in = _BUILT_IN | (_BUILT_IN_FOR_WSD if schedule == "wsd" else {})
+        values = {**built_in, **defaults}
+        fields: dict[str, Any] = {name: values[name] for name in ("learning_rate", *built_in)}
         return cls(schedule_name=schedule, values=values, **fields)
 
-    @property
-    def hyperparameters(self) -> types.SimpleNamespace:
-        return types.SimpleNamespace(**self.values)
+    def hyperparameters(self, step_hint: int, **helpers: Any) -> types.SimpleNamespace:
+        """Returns the `h` of the user's functions. Their own names win over those that we add."""
+        return types.SimpleNamespace(**{"step_hint": step_hint, **helpers, **self.values})
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self.values)
@@ -90,4 +74,55 @@ class UserSettings(ScheduledSettings):
         return dataclasses.replace(self.of(values, self.schedule_name), dropout_rate=None)
 
     def schedule(self, step_hint: int) -> schedules.Schedule:
-        return _SCHEDULES[self.schedule_name](step_hint, self.warmup_factor)
+        """Returns the schedule. One that calls the user's function cannot be traced by JAX."""
+        match self.schedule_name:
+            case "cosine":
+                return schedules.warmup_cosine(step_hint, self.warmup_factor)
+            case "constant":
+                return schedules.warmup_constant(step_hint, self.warmup_factor)
+            case "linear":
+                return schedules.warmup_linear(step_hint, self.warmup_factor, 1.0, 0.0)
+            case "wsd":
+                return schedules.warmup_stable_decay(
+                    step_hint, self.warmup_factor, self.decay_factor
+                )
+        assert callable(self.schedule_name)
+        return _checked_schedule(self.schedule_name, self.hyperparameters(step_hint))
+
+
+def _checked_schedule(function: ScheduleFunction, h: Any) -> schedules.Schedule:
+    def schedule(step: Any, xp: Any = None) -> float:
+        value = function(step, h)
+        fraction = value.item() if getattr(value, "shape", None) == () else value
+        if not (isinstance(fraction, numbers.Real) and 0 <= float(fraction) < math.inf):
+            raise InputError(
+                f"The schedule given to define_submission returned {value!r:.100} at step {step}. "
+                "Return the fraction of the peak learning rate, a number of 0 or more."
+            )
+        return float(fraction)
+
+    return schedule
+
+
+def check_returned(optimizer: Any, expected: str, attributes: tuple[str, ...]) -> None:
+    """Raises InputError unless the user's function returned an object with these attributes.
+
+    The type is not checked: wrappers, such as schedulefree's, need not be subclasses of it.
+    """
+    if not all(hasattr(optimizer, name) for name in attributes):
+        raise InputError(
+            f"The function given to define_submission returned {optimizer!r:.100}. "
+            f"Return {expected}."
+        )
+
+
+def is_hidden_matrix(name: str, kind: spec.ParameterType, axes: int, is_output: bool) -> bool:
+    """Returns whether a parameter is the matrix of a dense or attention layer inside the model.
+
+    Some models embed their inputs with a dense layer, which only its name gives away. Flax gives an
+    attention layer's matrices a third axis, for the heads.
+    """
+    # The dense layers inside the Conformer's convolution block are typed as convolutions.
+    is_dense = kind.name in ("WEIGHT", "CONV_WEIGHT") and axes == 2
+    is_matrix = is_dense or (kind.name in _ATTENTION_MATRICES and axes >= 2)
+    return is_matrix and not is_output and "embed" not in name.lower()
