@@ -93,7 +93,7 @@ def update_params(
         if peak is not None:
             group["lr"] = peak * multiplier
     arguments = workload, trainer.settings, model, model_state, batch, global_step, rng
-    options = {
+    options: dict[str, Any] = {
         "create_graph": trainer.create_graph,
         "update_batch_norm": not trainer.batch_norm_at_average,
     }
@@ -136,7 +136,7 @@ class _Closure:
     """
 
     def __init__(
-        self, device: torch.device, arguments: tuple[Any, ...], options: dict[str, bool]
+        self, device: torch.device, arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> None:
         self._generator: Any = torch if device.type == "cpu" else torch.get_device_module(device)
         self._generator_state = self._generator.get_rng_state()

@@ -92,7 +92,7 @@ class UserSettings(ScheduledSettings):
 
 def _checked_schedule(function: ScheduleFunction, h: Any) -> schedules.Schedule:
     def schedule(step: Any, xp: Any = None) -> float:
-        value = function(step, h)
+        value: Any = function(step, h)
         fraction = value.item() if getattr(value, "shape", None) == () else value
         if not (isinstance(fraction, numbers.Real) and 0 <= float(fraction) < math.inf):
             raise InputError(
