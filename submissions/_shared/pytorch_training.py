@@ -1,5 +1,6 @@
 """The gradient step in PyTorch, and a submission's functions for any `torch.optim.Optimizer`."""
 
+import functools
 import inspect
 import types
 import warnings
@@ -92,19 +93,20 @@ def update_params(
     for group, peak in zip(trainer.optimizer.param_groups, trainer.peak_rates, strict=True):
         if peak is not None:
             group["lr"] = peak * multiplier
-    arguments = workload, trainer.settings, model, model_state, batch, global_step, rng
-    options: dict[str, Any] = {
-        "create_graph": trainer.create_graph,
-        "update_batch_norm": not trainer.batch_norm_at_average,
-    }
+    gradient = functools.partial(
+        backward,
+        *(workload, trainer.settings, model, model_state, batch, global_step, rng),
+        create_graph=trainer.create_graph,
+        update_batch_norm=not trainer.batch_norm_at_average,
+    )
     if trainer.needs_closure or trainer.gradient_before_closure:
-        closure = _Closure(next(model.parameters()).device, arguments, options)
+        closure = _Closure(next(model.parameters()).device, gradient)
         if trainer.gradient_before_closure:
             closure()
         trainer.optimizer.step(closure)
         model_state = closure.model_state if closure.calls else model_state
     else:
-        _, model_state = backward(*arguments, **options)
+        _, model_state = gradient()
         trainer.optimizer.step()
     if trainer.create_graph:
         # Each gradient and its parameter refer to each other through the graph.
@@ -135,24 +137,20 @@ class _Closure:
     Only the first call logs and updates the batch-norm statistics.
     """
 
-    def __init__(
-        self, device: torch.device, arguments: tuple[Any, ...], options: dict[str, Any]
-    ) -> None:
+    def __init__(self, device: torch.device, gradient: Callable[..., Any]) -> None:
         self._generator: Any = torch if device.type == "cpu" else torch.get_device_module(device)
         self._generator_state = self._generator.get_rng_state()
-        self._arguments, self._options = arguments, options
+        self._gradient = gradient
         self.calls = 0
 
     @torch.enable_grad()
     def __call__(self) -> Any:
         self.calls += 1
         if self.calls == 1:
-            loss, self.model_state = backward(*self._arguments, **self._options)
+            loss, self.model_state = self._gradient()
             return loss
         self._generator.set_rng_state(self._generator_state)
-        return backward(
-            *self._arguments, **self._options | {"update_batch_norm": False}, logs=False
-        )[0]
+        return self._gradient(update_batch_norm=False, logs=False)[0]
 
 
 def world_size() -> int:
