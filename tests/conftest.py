@@ -40,15 +40,17 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache_dir(tmp_path_factory, worker_id):
+def cache_dir(tmp_path_factory, worker_id, pytestconfig):
     """A cache that all workers share, so each mini is made once and the user's is left alone."""
     base = tmp_path_factory.getbasetemp()
     folder = (base if worker_id == "master" else base.parent) / "cache"
     os.environ["ALGOEFF_CACHE_DIR"] = str(folder)
     # Studies of tests that run side by side must not count as each other's neighbours.
     os.environ["ALGOEFF_CLAIMS_DIR"] = str(base / "claims")
-    # Most runs compile what another has compiled already.
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.with_name("compiled"))
+    # Most runs compile what another has compiled already. `pytest --cache-clear` empties this.
+    kept = getattr(pytestconfig, "cache", None)
+    compiled = kept.mkdir("compiled") if kept else folder.with_name("compiled")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(compiled)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     return folder
 

@@ -33,8 +33,8 @@ def test_a_trial_is_the_same_alone_and_among_others(tmp_path, framework):
         "num_tuning_trials": 2,
         "max_global_steps": 10,
         # Sums that threads share are where a run could differ from itself. They must not spin
-        # while they wait, because another test has the other core.
-        "env": {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"},
+        # while they wait, because another test has the other core. XLA always uses every core.
+        "env": {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"} if framework != "jax" else {},
     }
     run(tmp_path, **settings)
     run(tmp_path, experiment_name="alone", hparam_start_index=1, **settings)
