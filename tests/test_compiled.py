@@ -16,7 +16,7 @@ hooks.after("evaluation", lambda: torch.compiler.set_stance("fail_on_recompile")
 atexit.register(lambda: print("graphs:", counters["stats"]["unique_graphs"]))
 """
 # One graph trains and one evaluates. DeepSpeech's are cut at its fused LSTM kernels.
-GRAPHS = {"librispeech_deepspeech_mini": 0}
+GRAPHS = {"librispeech_deepspeech_mini": 10}
 
 
 @pytest.mark.slow
