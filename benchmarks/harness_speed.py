@@ -35,7 +35,7 @@ NO_BATCH = "def data_selection(*_): pass"
 CPU_CLOCK = """
 import time, types
 from algorithmic_efficiency.training import clock
-clock.time = types.SimpleNamespace(perf_counter=time.process_time)
+clock.time = types.SimpleNamespace(perf_counter=time.process_time, time=time.time)
 """
 EMPTY_STEPS, MINI_STEPS, ROWS = 200_000, 600, 2000
 MINI = "ogbg_mini"

@@ -165,11 +165,11 @@ def _code_differences(owner: str, trials: Sequence[Trial]) -> Iterable[str]:
             for one in trial.record.dependencies
             if one.owner == owner and one.kind != "bundled"
         }
-        for old in dependencies.changed_dependencies(known, used):
+        for old, new in dependencies.changed_dependencies(known, used):
             differences.setdefault(
                 old.label,
                 f"{old.label} is {old.fingerprint} in {first_user[old.label].label}, "
-                f"and {used[old.label].fingerprint} in {trial.label}",
+                f"and {new.fingerprint} in {trial.label}",
             )
         known, first_user = used | known, dict.fromkeys(used, trial) | first_user
     return differences.values()

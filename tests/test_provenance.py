@@ -22,6 +22,11 @@ ROUTES = {
         "lib/values.py",
         "VALUE = {}",
     ),
+    "an import that a library makes": (
+        "import pkgutil; VALUE = pkgutil.resolve_name('lib.values:VALUE')",
+        "lib/values.py",
+        "VALUE = {}",
+    ),
     "a file that is read": (
         "VALUE = json.load(open(os.path.dirname(__file__) + '/values.json'))",
         "mine/values.json",
@@ -85,6 +90,48 @@ def test_a_project_may_move_and_files_that_did_not_run_may_change(tmp_path):
     write(moved / "lib" / "values.py", "VALUE = 2")
     done = run_in(moved, "--resume_last_run", max_global_steps=5, status=2)
     assert "lib/values.py was " in done.stderr and "value 2" not in done.stdout
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_an_import_that_leads_to_another_file_is_refused(tmp_path, is_link):
+    project(tmp_path, "from values import VALUE", "values.py", "VALUE = {}")
+    write(tmp_path / "other.py", "VALUE = 2")
+    own = tmp_path / "mine" / "values.py"
+    if is_link:
+        own.symlink_to(tmp_path / "values.py")
+    assert "value 1" in run_in(tmp_path, max_global_steps=3).stdout
+    own.unlink(missing_ok=True)
+    own.symlink_to(tmp_path / "other.py") if is_link else write(own, "VALUE = 2")
+    done = run_in(tmp_path, "--resume_last_run", max_global_steps=4, status=2)
+    assert "values.py was " in done.stderr and "value 2" not in done.stdout
+
+
+def test_files_that_it_writes_may_change_but_a_new_optional_one_is_refused(tmp_path):
+    extra = """
+    import pathlib
+    HERE = pathlib.Path(__file__).parent
+    def read(name):
+        return (HERE / name).read_text() if (HERE / name).exists() else ""
+    read("local.json")
+    (HERE / "history").write_text(read("history") + "x")
+    """
+    step = '(HERE / "new").write_text(str(global_step)); (HERE / "new").replace(HERE / "cache")'
+    (tmp_path / "mine").mkdir()
+    write_submission(tmp_path / "mine", f'{step}; read("cache")', extra=extra)
+    for steps in (2, 3, 4):
+        run_in(tmp_path, "--resume_last_run", max_global_steps=steps)
+    assert (tmp_path / "mine" / "history").read_text() == "xxx"
+    write(tmp_path / "mine" / "local.json", "{}")
+    refusal = run_in(tmp_path, "--resume_last_run", max_global_steps=5, status=2).stderr
+    assert "file local.json is new" in refusal
+
+
+def test_a_linked_submission_says_where_its_modules_come_from(tmp_path):
+    project(tmp_path, *ROUTES["an import inside a function"])
+    write(tmp_path / "variant" / "values.py", "VALUE = 2")
+    (tmp_path / "variant" / "submission.py").symlink_to(tmp_path / "mine" / "submission.py")
+    done = run_in(tmp_path, submission_path="variant", max_global_steps=3)
+    assert "value 1" in done.stdout and f"modules come from {tmp_path / 'mine'}" in done.stderr
 
 
 def test_a_package_is_known_by_its_version(tmp_path):

@@ -20,14 +20,18 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from algorithmic_efficiency.compat import sources
+from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.loading import source_hash, user_code
 from algorithmic_efficiency.results import dependencies
 from algorithmic_efficiency.results.dependencies import Dependencies, Dependency, Owner
 
 # A larger file is hashed, but not copied into the results.
 MAX_COPIED_BYTES = 1 << 20
+# A submission may write a new file on every step. Only so many of them are recorded.
+_MAX_WRITTEN_FILES = 100
 # Importing these a second time would break them, even from an editable install.
 _NEVER_IMPORTED_AGAIN = ("__main__", "torch", "jax", "jaxlib", "flax", "optax", "numpy")
+_EVENTS = frozenset({"open", "exec", "os.rename"})
 _OUR_NAMES = ("algorithmic_efficiency", "algoperf")
 
 _log = logging.getLogger(__name__)
@@ -102,14 +106,30 @@ class Tracker:
         """
         now = {label: self._as_it_is_now(one) for label, one in recorded.items()} | self.found()
         dependencies.refuse_changes(recorded, now, since, way_on)
-        for edited in dependencies.changed_dependencies(recorded, now):
+        self._refuse_new_files(recorded, since, way_on)
+        for edited, _ in dependencies.changed_dependencies(recorded, now):
             _log.warning(
                 "%s of the bundled algorithm has changed since %s. Its REVISION has not, so it "
                 "counts as the same. To experiment with it, run a copy of its folder.",
                 edited.name,
                 since,
             )
+        self._found |= {label: one for label, one in recorded.items() if one.kind == "written"}
         self._expected.append((recorded, since, way_on))
+
+    def _refuse_new_files(self, recorded: Dependencies, since: str, way_on: str) -> None:
+        """Importing a submission reads the same files every time, unless an optional one is new."""
+        if not any(one.owner == "submission" for one in recorded.values()):
+            return
+        for one in dependencies.additions(recorded, self._found).values():
+            if (one.owner, one.kind) == (
+                "submission",
+                "file",
+            ) and one.label_if_moved not in recorded:
+                raise InputError(
+                    f"The code has changed since {since}: {one.label} is new, and is used as the "
+                    f"submission is imported. Remove it, or {way_on}."
+                )
 
     def found(self) -> Dependencies:
         """Returns the dependencies so far."""
@@ -128,6 +148,8 @@ class Tracker:
 
     def _as_it_is_now(self, recorded: Dependency) -> Dependency:
         """Looks at a dependency that this run may not have come to yet."""
+        if recorded.kind == "written":
+            return recorded
         fingerprint = "missing"
         with contextlib.suppress(OSError, KeyError, importlib.metadata.PackageNotFoundError):
             if recorded.kind == "package":
@@ -150,6 +172,9 @@ class Tracker:
             if event == "exec":
                 if getattr(arguments[0], "co_name", None) == "<module>":
                     self._on_module(arguments[0].co_filename, caller)
+            elif event == "os.rename":
+                if isinstance(arguments[1], str | bytes | os.PathLike):
+                    self._on_open(os.fsdecode(arguments[1]), os.O_WRONLY, caller)
             elif isinstance(arguments[0], str | bytes | os.PathLike):
                 self._on_open(os.fsdecode(arguments[0]), arguments[2], caller)
         finally:
@@ -158,15 +183,20 @@ class Tracker:
     def _on_module(self, file: str, caller: FrameType | None) -> None:
         if not user_code.is_users(file) or not (path := Path(file).resolve()).is_file():
             return
-        while caller and _is_import_machinery(caller.f_code.co_filename):
+        # A library may import a module that the user has named, as Hydra does.
+        is_by_name = caller and _is_import_machinery(caller.f_code.co_filename) and _is_named(path)
+        is_skipped = user_code.is_library if is_by_name else _is_import_machinery
+        while caller and is_skipped(caller.f_code.co_filename):
             caller = caller.f_back
         importer = self._owners.get(caller.f_code.co_filename) if caller else None
-        if dependency := self._in_a_folder(path, importer):
+        # A link is known by its own name, so that pointing it elsewhere counts as a change.
+        linked = Path(file).parent.resolve() / Path(file).name
+        if dependency := self._in_a_folder(linked, importer) or self._in_a_folder(path, importer):
             owner = dependency.owner
         elif importer:
-            owner, name = importer, _name_on_import_path(path)
+            owner, name = importer, _name_on_import_path(linked)
             dependency = Dependency(
-                owner=owner, kind="outside", name=name, fingerprint="", path=str(path)
+                owner=owner, kind="outside", name=name, fingerprint="", path=str(linked)
             )
         else:
             # Libraries generate and import code of their own, as torch.compile does.
@@ -190,15 +220,18 @@ class Tracker:
         if caller is None or self._owners.get(caller.f_code.co_filename) != "submission":
             return
         path = Path(os.path.abspath(file))  # noqa: PTH100  A link in the folder counts as in it.
+        inside = self._in_a_folder(path, "submission")
+        inside = inside or self._in_a_folder(path.resolve(), "submission")
+        is_output = self._output_folder and path.resolve().is_relative_to(self._output_folder)
+        if inside is None or inside.owner != "submission" or is_output:
+            return
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._written.add(path)
-        elif self._output_folder and path.resolve().is_relative_to(self._output_folder):
-            return
+            if inside.label in self._found or len(self._written) <= _MAX_WRITTEN_FILES:
+                self._found[inside.label] = dataclasses.replace(inside, kind="written")
+                self._contents.pop(inside.label, None)
         elif path not in self._written and path.is_file():
-            inside = self._in_a_folder(path, "submission")
-            inside = inside or self._in_a_folder(path.resolve(), "submission")
-            if inside and inside.owner == "submission":
-                self._add_file(inside, path)
+            self._add_file(inside, path)
 
     def _in_a_folder(self, path: Path, importer: Owner | None) -> Dependency | None:
         """Returns the file as a dependency of the innermost watched folder that holds it."""
@@ -222,14 +255,15 @@ class Tracker:
         else:
             content = path.read_bytes()
             self._add(dataclasses.replace(dependency, fingerprint=source_hash.of_bytes([content])))
-            self._contents[dependency.label] = content
+            if self._found[dependency.label].kind != "written":
+                self._contents[dependency.label] = content
 
     def _add(self, dependency: Dependency) -> None:
         new = {dependency.label: dependency}
         for recorded, since, way_on in self._expected:
             dependencies.refuse_changes(recorded, new, since, way_on)
         dependencies.refuse_changes(self._found, new, "this run began", "start the run afresh")
-        self._found |= new
+        self._found |= dependencies.additions(self._found, new)
 
     def _note_imports(self, owner: Owner, modules: Iterable[str]) -> None:
         for top in {module.partition(".")[0] for module in modules}:
@@ -248,7 +282,7 @@ class Tracker:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if (event == "open" or event == "exec") and _active is not None:
+    if event in _EVENTS and _active is not None:
         _active.on_event(event, arguments, sys._getframe(1))
 
 
@@ -261,6 +295,13 @@ def _install_audit_hook() -> None:
 
 def _is_import_machinery(file: str) -> bool:
     return user_code.is_library(file) and ("importlib" in file or "runpy" in file)
+
+
+def _is_named(path: Path) -> bool:
+    """Returns whether a dotted name leads to the file, as it does not to generated kernels."""
+    entries = [Path(entry).resolve() for entry in sys.path]
+    names = (path.with_suffix("").relative_to(e) for e in entries if path.is_relative_to(e))
+    return any(all(map(str.isidentifier, name.parts)) for name in names)
 
 
 def _refuse_if_stale(bytecode: str) -> None:

@@ -24,7 +24,8 @@ class Dependency:
     owner: Owner
     # "file" is in the owner's folder, and "outside" is a module of the user's somewhere else.
     # "bundled" is a file of a bundled algorithm, whose revision decides whether it has changed.
-    kind: Literal["file", "outside", "bundled", "package"]
+    # "written" is a file in the folder that the submission writes itself, so it may change.
+    kind: Literal["file", "outside", "bundled", "package", "written"]
     # A path inside the owner's folder or the import path, or the name of a distribution.
     name: str
     # A hash of the file, or the package's version.
@@ -38,6 +39,15 @@ class Dependency:
         noun = {"package": "package", "outside": "module"}.get(self.kind, "file")
         return f"the {self.owner}'s {noun} {self.name}"
 
+    @property
+    def label_if_moved(self) -> str:
+        """The label of a module of this name on the other side of the owner's folder."""
+        if self.kind in ("file", "outside") and self.name.endswith(".py"):
+            return dataclasses.replace(
+                self, kind="outside" if self.kind == "file" else "file"
+            ).label
+        return self.label
+
 
 # By their labels.
 Dependencies: TypeAlias = dict[str, Dependency]
@@ -47,12 +57,11 @@ def refuse_changes(
     then: Mapping[str, Dependency], now: Mapping[str, Dependency], since: str, way_on: str
 ) -> None:
     """Raises InputError that lists what has changed `since` some trials began, if anything has."""
-    changed = [old for old in changed_dependencies(then, now) if old.kind != "bundled"]
-    if not changed:
+    pairs = [(old, new) for old, new in changed_dependencies(then, now) if old.kind != "bundled"]
+    if not pairs:
         return
-    lines = [
-        f"\n  {d.label} was {d.fingerprint}, and is now {now[d.label].fingerprint}" for d in changed
-    ]
+    changed = [old for old, _ in pairs]
+    lines = [f"\n  {d.label} was {d.fingerprint}, and is now {new.fingerprint}" for d, new in pairs]
     undo = []
     if pins := [f"{d.name}=={d.fingerprint}" for d in changed if d.kind == "package"]:
         undo.append(f"Run `pip install {' '.join(pins)}`")
@@ -65,11 +74,25 @@ def refuse_changes(
 
 def changed_dependencies(
     then: Mapping[str, Dependency], now: Mapping[str, Dependency]
-) -> list[Dependency]:
-    """Returns those of `then` that `now` has with another fingerprint."""
-    return [
-        old for label, old in then.items() if now.get(label, old).fingerprint != old.fingerprint
-    ]
+) -> list[tuple[Dependency, Dependency]]:
+    """Returns the old and the new of each that `now` has with another fingerprint."""
+    pairs = []
+    for old in then.values():
+        # The same import may now lead into the owner's folder, or out of it.
+        moved = None if old.label_if_moved in then else now.get(old.label_if_moved)
+        new = moved or now.get(old.label, old)
+        if new.fingerprint != old.fingerprint and "written" not in (old.kind, new.kind):
+            pairs.append((old, new))
+    return pairs
+
+
+def additions(known: Mapping[str, Dependency], found: Mapping[str, Dependency]) -> Dependencies:
+    """Returns those of `found` that `known` lacks, or that have turned out to be written."""
+    return {
+        label: one
+        for label, one in found.items()
+        if label not in known or (one.kind == "written" and known[label].kind != "written")
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,8 +131,8 @@ class SharedDependencies:
                 known = SharedDependencies({owner: path}).read()
                 refuse_changes(known, found, self.since, self.way_on)
                 own = {label: one for label, one in found.items() if one.owner == owner}
-                if own.keys() - known.keys():
-                    listed = [vars(one) for one in (own | known).values()]
+                if added := additions(known, own):
+                    listed = [vars(one) for one in (known | added).values()]
                     json_files.write(
                         path, {"format_version": FORMAT_VERSION, "dependencies": listed}
                     )

@@ -1,14 +1,17 @@
 """Keeping the record of which code a trial runs: in its summary, as a copy, and in its study."""
 
+import logging
 from pathlib import Path
 
 from algorithmic_efficiency.config import FRAMEWORKS, RunConfig
 from algorithmic_efficiency.loading import finding, registry
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.loading.tracking import Tracker
-from algorithmic_efficiency.results import layout, metadata
+from algorithmic_efficiency.results import dependencies, layout, metadata
 from algorithmic_efficiency.results.dependencies import SharedDependencies
 from algorithmic_efficiency.results.summary import Summary
+
+_log = logging.getLogger(__name__)
 
 
 class Provenance:
@@ -40,6 +43,8 @@ class Provenance:
             self.tracker.add_bundled(sorted(folder.glob("*.py")))
         else:
             self.tracker.watch_folder("submission", folder)
+            if source.parent.resolve() != folder:
+                _log.warning("%s is a link, so its modules come from %s.", source, folder)
 
     def check_against_study(self) -> None:
         if self._study is not None:
@@ -47,14 +52,16 @@ class Provenance:
 
     def check_against(self, earlier: list[Summary]) -> None:
         """Raises InputError if the code is not what these trials in the run's folder have run."""
-        recorded = {one.label: one for summary in earlier for one in summary.dependencies}
+        recorded: dependencies.Dependencies = {}
+        for summary in earlier:
+            recorded |= dependencies.additions(recorded, {d.label: d for d in summary.dependencies})
         since = "the experiment's earlier trials began"
         self.tracker.expect(recorded, since, "choose another --experiment_name")
 
     def update(self, summary: Summary, folder: Path) -> bool:
         """Adds what is new to `summary`, copies it into the trial's folder, and says if any was."""
-        known = {one.label for one in summary.dependencies}
-        new = {label: one for label, one in self.tracker.found().items() if label not in known}
+        known = {one.label: one for one in summary.dependencies}
+        new = dependencies.additions(known, self.tracker.found())
         if new and self._study is not None:
             self._study.extend(new)
         for one in new.values():
@@ -65,7 +72,7 @@ class Provenance:
             _write(
                 folder / layout.SOURCE / "submission" / "cells.py", self._source.code.text.encode()
             )
-        summary.dependencies += new.values()
+        summary.dependencies = list((known | new).values())
         return bool(new)
 
     def describe_repository(self) -> dict[str, object]:
