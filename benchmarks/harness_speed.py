@@ -2,9 +2,11 @@
 
     python -m benchmarks.harness_speed
 
-All figures are CPU time. For them, the submission's clock is made to read that too.
+All figures but the start of a trial are CPU time. For them, the submission's clock is made to read
+that too.
 """
 
+import functools
 import gc
 import itertools
 import sys
@@ -16,6 +18,8 @@ from pathlib import Path
 
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.launch.launcher import Launcher
+from algorithmic_efficiency.launch.slots import Slot
 from algorithmic_efficiency.results.trial_log import TrialLog
 from benchmarks import timing
 from tests.harness import (
@@ -52,6 +56,26 @@ def launch(folder: Path, framework: str) -> Row:
     ours = timing.python(*arguments, "--max_global_steps=1", repeats=3).cpu_s
     plain = timing.python("-c", IMPORT_AND_OPTIMIZER[framework], repeats=3).cpu_s
     return f"one step, {framework}", f"{plain:.2f} s", f"{ours:.2f} s", f"{ours - plain:+.2f} s"
+
+
+def start_of_a_trial(folder: Path, framework: str) -> Row:
+    """The wall time until a study's process has the framework, without and with its fork server."""
+
+    def seconds(launcher: Launcher) -> float:
+        task = functools.partial(exec, IMPORT_AND_OPTIMIZER[framework], {})
+        start = time.perf_counter()
+        ranks = launcher.start(
+            task, framework=framework, ranks=1, slot=Slot(), output=folder / "output"
+        )
+        if ranks.wait():
+            sys.exit((folder / "output").read_text())
+        return time.perf_counter() - start
+
+    with Launcher() as launcher:
+        # The first has to wait for the server's imports, as a new process would for its own.
+        first, later = seconds(launcher), min(seconds(launcher) for _ in range(3))
+    label = f"a study's later trials against its first, {framework}"
+    return label, f"{first:.2f} s", f"{later:.2f} s", f"{later - first:+.2f} s"
 
 
 def help_and_list() -> list[Row]:
@@ -108,7 +132,7 @@ def whole_run(folder: Path, framework: str) -> Row:
 
 
 def logged_row(folder: Path) -> Row:
-    log = TrialLog(folder, launch=0, step=0, kept_rows={}, reports=True, own_rank=None)
+    log = TrialLog(folder, launch=0, kept_rows={}, evaluations=[], reports=True, own_rank=None)
 
     def append(rows: int = ROWS) -> None:
         for step in range(rows):
@@ -123,7 +147,9 @@ def logged_row(folder: Path) -> Row:
 
 def main() -> None:
     rows = help_and_list()
-    for measure, framework in itertools.product((launch, empty_step, whole_run), FRAMEWORKS):
+    for measure, framework in itertools.product(
+        (launch, start_of_a_trial, empty_step, whole_run), FRAMEWORKS
+    ):
         with tempfile.TemporaryDirectory() as folder:
             rows.append(measure(Path(folder), framework))
     with tempfile.TemporaryDirectory() as folder:

@@ -34,6 +34,8 @@ class Trial:
         record = self.record
         if record.status in ("running", "interrupted"):
             return record.status
+        if record.status == "refused":
+            return "refused, since its code had changed"
         is_cut_off = record.end_reason == "max_global_steps" and record.status != "diverged"
         # The official scripts always set the flag, to the step hint.
         if (limit := record.max_global_steps) and limit < (record.step_hint or math.inf):

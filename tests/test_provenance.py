@@ -126,6 +126,19 @@ def test_files_that_it_writes_may_change_but_a_new_optional_one_is_refused(tmp_p
     assert "file local.json is new" in refusal
 
 
+@pytest.mark.slow
+@pytest.mark.end_to_end
+def test_a_trial_that_is_refused_in_a_study_is_unfinished_and_no_miss(tmp_path):
+    project(tmp_path, "from values import VALUE", "values.py", "VALUE = {}")
+    options = {"submissions": "mine", "validation_target": 0.99, "workload_options": "step_hint=4"}
+    algoeff(*study_arguments(tmp_path, "--nosmoke_test", **options), cwd=tmp_path)
+    write(tmp_path / "mine" / "values.py", "VALUE = 2")
+    more = study_arguments(tmp_path, "--nosmoke_test", num_studies=3, **options)
+    done = algoeff(*more, cwd=tmp_path, status=1)
+    assert "unfinished (0 of 3 hit" in done.stdout and "values.py was " in done.stderr
+    assert "refused, since its code had changed" in done.stderr and "crashed" not in done.output
+
+
 def test_a_linked_submission_says_where_its_modules_come_from(tmp_path):
     project(tmp_path, *ROUTES["an import inside a function"])
     write(tmp_path / "variant" / "values.py", "VALUE = 2")

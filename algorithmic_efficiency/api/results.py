@@ -125,7 +125,9 @@ class Results:
             status, error = record.status or status, record.error
             if (status, record.end_reason) == ("missed", "hung"):
                 status, error = "failed", f"hung after step {summary.get('global_step')}"
-            outcomes.append(("failed" if status == "killed" else status, error, *costs))
+            outcomes.append(
+                ("failed" if status in ("killed", "refused") else status, error, *costs)
+            )
         return outcomes
 
     def _rows_with_trials(self, logs: list["Columns"]) -> "pd.DataFrame":

@@ -127,8 +127,8 @@ class Tracker:
                 "file",
             ) and one.label_if_moved not in recorded:
                 raise InputError(
-                    f"The code has changed since {since}: {one.label} is new, and is used as the "
-                    f"submission is imported. Remove it, or {way_on}."
+                    f"{dependencies.CODE_CHANGED} since {since}: {one.label} is new, and is used "
+                    f"as the submission is imported. Remove it, or {way_on}."
                 )
 
     def found(self) -> Dependencies:
@@ -227,6 +227,8 @@ class Tracker:
             return
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._written.add(path)
+            if path.suffix == ".py" and inside.label in self._found:
+                return  # A module that has run stays a dependency, whoever edits it.
             if inside.label in self._found or len(self._written) <= _MAX_WRITTEN_FILES:
                 self._found[inside.label] = dataclasses.replace(inside, kind="written")
                 self._contents.pop(inside.label, None)

@@ -14,6 +14,8 @@ from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import files, json_files, text
 
 FORMAT_VERSION = 1
+# How each refusal begins. The scorer tells such a trial from a crash by it.
+CODE_CHANGED = "The code has changed"
 _REMEDY = "The file is damaged. Restore it, or use another folder."
 
 Owner: TypeAlias = Literal["submission", "workload"]
@@ -68,7 +70,7 @@ def refuse_changes(
     if len(pins) < len(changed):
         undo.append("Restore the earlier files from a trial's folder `source`")
     raise InputError(
-        f"The code has changed since {since}:{''.join(lines)}\n{'. '.join(undo)}, or {way_on}."
+        f"{CODE_CHANGED} since {since}:{''.join(lines)}\n{'. '.join(undo)}, or {way_on}."
     )
 
 

@@ -13,7 +13,7 @@ from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import files, json_files
 from algorithmic_efficiency.results import identity_v1, layout, metadata, stored_files, study_notes
 from algorithmic_efficiency.results import summary as summaries
-from algorithmic_efficiency.results.dependencies import Dependency
+from algorithmic_efficiency.results.dependencies import CODE_CHANGED, Dependency
 from algorithmic_efficiency.results.trial_folders import natural_order
 from algorithmic_efficiency.rules import RULESETS
 
@@ -35,7 +35,8 @@ class Record:
     ruleset: str | None = None
     unofficial_reason: str | None = None
     # As in the summary, but "failed" also if only a study knows of the crash, and "killed" for a
-    # trial whose process has gone without writing its summary.
+    # trial whose process has gone without writing its summary. "refused" is for one that was
+    # stopped because its code had changed.
     status: str | None = None
     end_reason: str | None = None
     error: str | None = None
@@ -134,6 +135,8 @@ def _status_and_error(
     folder: Path, summary: dict[str, Any], failure: study_notes.Failure | None
 ) -> tuple[str | None, str | None]:
     status, error = summaries.status_of(summary), _text(summary, "error")
+    if CODE_CHANGED in (cause := failure.cause if failure else error or ""):
+        return "refused", cause
     if status == "running":
         lock = layout.trial_lock(folder.resolve())
         # Without a lock file, this may be the copy of a trial that is still running elsewhere.

@@ -186,10 +186,11 @@ class StudyStore:
             found = summary.read(self.trial_folder(path))
             if exit_status == 1 and found and found.error:
                 return found.error.partition("\n")[0]
-        lines = text.tail(self.output_file(path)).splitlines()
-        errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-        if exit_status == 2 and errors:
-            return errors[-1]
+        output = text.tail(self.output_file(path))
+        _, marker, message = f"\n{output}".rpartition("\nerror: ")
+        if exit_status == 2 and marker:
+            return " ".join(message.split())
+        lines = output.splitlines()
         return lines[-1] if lines else f"exit status {exit_status}"
 
     def _read_note(self, path: TrialPath) -> _Note:

@@ -21,6 +21,7 @@ from algorithmic_efficiency.loading import registry, submission
 from algorithmic_efficiency.loading.finding import Source
 from algorithmic_efficiency.loading.submission import Submission
 from algorithmic_efficiency.results import identity, layout
+from algorithmic_efficiency.results.dependencies import CODE_CHANGED
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.training import hooks
 from algorithmic_efficiency.training.provenance import Provenance
@@ -141,7 +142,7 @@ def make_context(
     expected_hash = config.submission_hash
     if expected_hash and not identity.same_submission(expected_hash, functions.source_hash):
         raise InputError(
-            f"{source} has changed: its source hash was {expected_hash}, and is now "
+            f"{CODE_CHANGED}: the source hash of {source} was {expected_hash}, and is now "
             f"{functions.source_hash}. Restore the earlier file."
         )
     if (stages := functions.pipeline_stages(spec)) > 1:

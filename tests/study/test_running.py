@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -96,7 +97,7 @@ def test_a_stopped_study_continues(tmp_path, number):
 def test_a_file_edited_during_the_study_is_not_mixed_in(tmp_path):
     path = write_obedient(tmp_path, "open(__file__, 'a').write('#')")
     done = study(tmp_path, "--nosmoke_test", status=1, submissions=path, num_studies=2, parallel=1)
-    assert "obedient.py has changed" in done.stderr
+    assert re.search(r"The code has changed.*obedient\.py was ", done.stderr)
     assert [folder.name for folder in (tmp_path / "race" / "obedient").iterdir()] == ["study_0"]
 
 
