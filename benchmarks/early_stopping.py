@@ -20,6 +20,7 @@ from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.results import eval_log, layout
+from algorithmic_efficiency.rules import Budget
 from algorithmic_efficiency.scoring import benchmark, folders, leaderboard, times
 from algorithmic_efficiency.scoring.findings import Findings
 from algorithmic_efficiency.scoring.trials import Pool, Trial
@@ -41,12 +42,17 @@ def evaluations(root: Path, trial: Trial) -> tuple[np.ndarray, np.ndarray, float
     return log["score"], log["accumulated_eval_time"], sizes[0] / sum(sizes)
 
 
+def budgets(pool: Pool, rules: benchmark.Benchmark) -> dict[Trial, Budget]:
+    """In the competition, all the trials of a workload had one budget."""
+    return {trial: rules.budgets[trial.workload] for trial in pool.trials}
+
+
 def replay(
     root: Path, pool: Pool, rules: benchmark.Benchmark, when_beaten: bool, at_target: bool
 ) -> tuple[Pool, float]:
     """The logs that would be left, and their hours of training and evaluating."""
     trials, spent_s = [], 0.0
-    for cell in times.workload_results(pool, rules.goals, rules.budgets).values():
+    for cell in times.workload_results(pool, rules.goals, budgets(pool, rules)).values():
         for outcomes in cell.studies.values():
             best_s = math.inf
             for outcome in outcomes:
@@ -66,7 +72,7 @@ def replay(
 
 
 def scores(pool: Pool, rules: benchmark.Benchmark, config: ScoreConfig) -> dict[str, float]:
-    cells = times.workload_results(pool, rules.goals, rules.budgets)
+    cells = times.workload_results(pool, rules.goals, budgets(pool, rules))
     board = leaderboard.Leaderboard(
         pool=pool, benchmark=rules, config=config, results=cells, findings=Findings()
     )
