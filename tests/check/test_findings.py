@@ -214,5 +214,6 @@ def test_a_terminated_check_leaves_no_process_and_no_file(tmp_path):
         children = psutil.Process(check.pid).children(recursive=True)
         check.terminate()
     assert check.returncode == 128 + signal.SIGTERM
-    assert children and not any(child.is_running() for child in children)
+    # Those that have ended may wait a moment for init to reap them.
+    assert children and not psutil.wait_procs(children, timeout=10)[1]
     assert not any(scratch.iterdir())
