@@ -135,6 +135,13 @@ class Backend(abc.ABC):
     def all_finite(self, params: Any) -> bool:
         """Returns whether this process's parameters have no NaN and no infinity."""
 
+    def has_overflowed(self, params: Any) -> bool:
+        """Returns whether a step that raised an error has left numbers that are not finite.
+
+        A compiled JAX step raises no error over them, and its parameters may have been donated.
+        """
+        return False
+
     # Checkpoints.
 
     @abc.abstractmethod

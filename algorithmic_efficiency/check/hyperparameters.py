@@ -13,8 +13,8 @@ from pathlib import Path
 from algorithmic_efficiency.check.results import Result, found, listed, not_checked, passed
 from algorithmic_efficiency.check.watched_run import WatchedRun
 from algorithmic_efficiency.rules.search_space import Point
+from algorithmic_efficiency.training.hyperparameter_reads import READ_BY_HARNESS
 
-_READ_BY_HARNESS = ("dropout_rate", "aux_dropout_rate")
 _ARGUMENT = "hyperparameters"
 _TAKE_THE_POINT = ("init_optimizer_state", "data_selection", "update_params", "prepare_for_eval")
 # Ways to read an object's attributes without naming them.
@@ -48,7 +48,7 @@ def check(point: Point | None, run: WatchedRun) -> Result:
         # none of the bundled algorithms' settings.
         trees = {f: t for f, t in trees.items() if Path(f).parts[-2:] != ("_shared", "settings.py")}
         is_whole = any(_BY_COMPUTED_NAME & _identifiers(tree) for tree in own)
-    used = {*_READ_BY_HARNESS, *(note["text"] for note in run.notes("read"))}
+    used = {*READ_BY_HARNESS, *(note["text"] for note in run.notes("read"))}
     used.update(name for tree in trees.values() for name in _mentioned(tree, is_whole))
     unread = [name for name in point if name not in used]
     if unread and not is_whole:

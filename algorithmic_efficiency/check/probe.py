@@ -20,14 +20,14 @@ from typing import Any
 import numpy as np
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.check import batch_sizes, hyperparameter_reads, rule_violations
+from algorithmic_efficiency.check import batch_sizes, rule_violations
 from algorithmic_efficiency.check.watch import TOO_MANY_COMPILATIONS, Watch
 from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.errors import DivergedError, InputError
 from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.loading.signatures import SignatureError
 from algorithmic_efficiency.loading.submission import Submission
-from algorithmic_efficiency.training import hooks, runner
+from algorithmic_efficiency.training import hooks, hyperparameter_reads, runner
 
 # How long the harness's own work may take, on top of --timeout. It is longer than a call of the
 # submission may take, so that a rank that hangs is named before one that waits for it.

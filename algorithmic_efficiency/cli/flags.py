@@ -28,7 +28,8 @@ def parse(config_class: type[Config], arguments: Sequence[str]) -> dict[str, Any
     }
     values = flags.FlagValues()
     for option in config_class.options().values():
-        definers[option.kind](option.name, None, option.help, flag_values=values)
+        define = flags.DEFINE_multi_string if option.repeats else definers[option.kind]
+        define(option.name, None, option.help, flag_values=values)
     see_help = f"See `algoeff {config_class.command} --help`."
     try:
         words = values.read_flags_from_files(list(arguments))
@@ -63,6 +64,7 @@ def _describe(option: Option) -> str:
         usage, shown = f"--[no]{option.name}", {True: "on", False: "off"}.get(default)
     else:
         value = "|".join(option.choices) if option.kind is str else ""
+        value = "NAME=..." if option.repeats else value
         usage = f"--{option.name}={value or _PLACEHOLDERS[option.kind]}"
         shown = ",".join(default) if isinstance(default, tuple) else default
     has_default = not option.is_required and shown not in (None, "")

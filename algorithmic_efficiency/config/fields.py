@@ -37,6 +37,8 @@ class Option:
     accepts_none: bool
     # Whether a list or a dict may be given in place of the path of a JSON file.
     accepts_json: bool
+    # For a list whose items may hold commas: each time that the flag is given adds one item.
+    repeats: bool
 
     @property
     def is_required(self) -> bool:
@@ -66,7 +68,9 @@ class Option:
             raise self._refusal(value, "Use only numbers, strings, lists and dicts") from None
 
     def _as_list(self, value: Any) -> tuple[str, ...]:
-        if isinstance(value, str):
+        if isinstance(value, str) and self.repeats:
+            value = [value]
+        elif isinstance(value, str):
             value = [item.strip() for row in csv.reader(value.splitlines()) for item in row]
         elif isinstance(value, Mapping):
             value = [f"{key}={item}" for key, item in value.items()]
@@ -111,6 +115,7 @@ def option(
     choices: Iterable[str] = (),
     minimum: int | None = None,
     maximum: int | None = None,
+    repeats: bool = False,
 ) -> Any:
     """Declares a field of a `Config`. With `REQUIRED` as its default, it must be given."""
     details = {
@@ -119,6 +124,7 @@ def option(
         "choices": tuple(choices),
         "minimum": minimum,
         "maximum": maximum,
+        "repeats": repeats,
     }
     return dataclasses.field(default=default, metadata=details)
 
@@ -175,6 +181,8 @@ class Config:
         for name, value in vars(self).items():
             if isinstance(value, bool):
                 flags.append(f"--{name}" if value else f"--no{name}")
+            elif self.options()[name].repeats:
+                flags += [f"--{name}={item}" for item in value]
             elif value is not None:
                 flags.append(f"--{name}={','.join(value) if isinstance(value, tuple) else value}")
         return flags

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from algorithmic_efficiency import rules
+from algorithmic_efficiency.config import values
 from algorithmic_efficiency.config.fields import REQUIRED, Config, option
 from algorithmic_efficiency.errors import InputError, require_extra
 
@@ -14,6 +16,7 @@ EVAL_SPLITS = ("train", "validation", "test")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 JAX_LAYOUTS = ("auto", "jit", "pmap")
 MAX_TRIALS = 10_000
+MAX_STEPS = 10**9
 
 tuning_option = functools.partial(option, section="Tuning and seeds")
 rule_option = functools.partial(option, section="Changing the rules, which makes a run unofficial")
@@ -79,6 +82,12 @@ class TrainingOptions(Config):
     save_checkpoints: bool = saving_option(
         True, "Save a checkpoint after each evaluation, at the end, and when interrupted."
     )
+    checkpoint_period_s: int = saving_option(
+        0,
+        "Save no checkpoint after an evaluation that comes sooner than this many seconds after "
+        "the last checkpoint.",
+        minimum=0,
+    )
 
     def check_installed(self) -> None:
         """Raises InputError, with the install command, if a library that is needed is missing."""
@@ -86,7 +95,31 @@ class TrainingOptions(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RaceOptions(TrainingOptions):
+class OverrideOptions(TrainingOptions):
+    """The options of the commands that let the user set hyperparameters."""
+
+    hparams: tuple[str, ...] = tuning_option(
+        (),
+        "Hyperparameters that replace the submission's defaults or its search space's values, "
+        "as in learning_rate=0.003,beta2=0.95.",
+        repeats=True,
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.hparams, Mapping):
+            object.__setattr__(self, "hparams", values.as_assignments(self.hparams, "--hparams"))
+        super().__post_init__()
+        in_order = dict(sorted(self.overrides.items()))
+        object.__setattr__(self, "hparams", values.as_assignments(in_order, "--hparams"))
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The values of --hparams, by name."""
+        return values.assignments(self.hparams, "--hparams")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RaceOptions(OverrideOptions):
     """The options of the commands that train to a target: `run` and `study`."""
 
     tuning_ruleset: str = tuning_option(
@@ -194,6 +227,13 @@ class RunConfig(RaceOptions):
         "submission_hash: a hash of your files, or NAME@REVISION for a bundled algorithm.",
     )
 
+    steps: int | None = rule_option(
+        None,
+        "Train exactly this many steps, with no target and with the schedule fitted to them. "
+        "Evaluates ten times, the last of them at the end.",
+        minimum=1,
+        maximum=MAX_STEPS,
+    )
     skip_evals: bool = rule_option(False, "Train without ever evaluating.")
 
     save_intermediate_checkpoints: bool = saving_option(
@@ -213,3 +253,23 @@ class RunConfig(RaceOptions):
     capture_jax_trace: bool = saving_option(
         False, "Save a JAX profiler trace in each trial's folder."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is None:
+            return
+        conflicts = {
+            "--validation_target": self.validation_target is not None,
+            "--stop_when_beaten": self.stop_when_beaten,
+            "step_hint in --workload_options": sets_step_hint(self.workload_options),
+        }
+        for other in filter(conflicts.get, conflicts):
+            raise InputError(
+                f"--steps={self.steps} trains without a target, on a schedule of that length, so "
+                f"it does not go with {other}. Drop one. To end a run early, see "
+                "--max_global_steps."
+            )
+
+
+def sets_step_hint(workload_options: tuple[str, ...]) -> bool:
+    return any(text.partition("=")[0].strip() == "step_hint" for text in workload_options)

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config.fields import REQUIRED, option
 from algorithmic_efficiency.config.run import (
+    MAX_STEPS,
     MAX_TRIALS,
     RaceOptions,
     RunConfig,
     TrainingOptions,
     rule_option,
     saving_option,
+    sets_step_hint,
     tuning_option,
 )
 from algorithmic_efficiency.errors import InputError
@@ -65,6 +67,8 @@ class ManyTrialsOptions(TrainingOptions):
     def run_config(self, **changes: Any) -> RunConfig:
         """Returns the config of a run: the options that it shares with this one, and `changes`."""
         shared = {name: value for name, value in vars(self).items() if name in RunConfig.options()}
+        # These commands have meanings of their own for --steps.
+        shared.pop("steps", None)
         return RunConfig(**shared | changes)
 
 
@@ -155,13 +159,13 @@ class CalibrationConfig(ManyTrialsOptions):
         None,
         "The longest budget to consider. By default, the workload's step hint.",
         minimum=1,
-        maximum=10**9,
+        maximum=MAX_STEPS,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require({"baselines": self.baselines})
-        if any(text.strip().startswith("step_hint") for text in self.workload_options):
+        if sets_step_hint(self.workload_options):
             raise InputError(
                 "calibrate sets step_hint. Drop it from --workload_options; see --steps."
             )

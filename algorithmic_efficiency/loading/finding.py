@@ -59,7 +59,12 @@ def _stands_for_folder(file: Path) -> bool:
 
 
 def find_search_space(
-    source: Source, ruleset: str | None, given: Any = None, *, given_is_default: bool = False
+    source: Source,
+    ruleset: str | None,
+    given: Any = None,
+    *,
+    given_is_default: bool = False,
+    has_overrides: bool = False,
 ) -> SearchSpace | None:
     """Returns the search space of a submission, or None if it is to tune itself.
 
@@ -71,6 +76,7 @@ def find_search_space(
         given: --tuning_search_space: a path, or the list or dict that such a file holds.
         given_is_default: For a study, whose one flag serves several submissions. A folder with a
             submission and a search space then keeps its own.
+        has_overrides: Whether --hparams gives values, which can stand in for a search space.
     """
     if ruleset == "self":
         if given:
@@ -87,7 +93,7 @@ def find_search_space(
         return SearchSpace(given, "--tuning_search_space")
     if given:
         return SearchSpace.read(Path(given).expanduser())
-    if ruleset is None:
+    if ruleset is None or has_overrides:
         return None
     raise InputError(
         f"{name_of(source)} has no search space, and external tuning needs one. Put a "

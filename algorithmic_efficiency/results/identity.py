@@ -43,6 +43,9 @@ class Identity(TypedDict, total=False):
     benchmark_version: str | None
     tuning_ruleset: str
     num_tuning_trials: int
+    hparams: list[str]
+    # --steps, which counts updates where a budget in steps counts batches.
+    steps: int | None
     rng_seed: int
     trial_seed: int
 
@@ -85,6 +88,7 @@ _LABELS = {
 _UNKNOWN = object()
 _DEFAULTS: dict[str, Any] = {
     "skip_evals": False,
+    "hparams": [],
     # These are missing only from a version-1 trial that has lost its metadata file.
     **dict.fromkeys(identity_v1.KEYS_IN_METADATA, _UNKNOWN),
 }

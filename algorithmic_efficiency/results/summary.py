@@ -20,7 +20,7 @@ LIMIT_MIB = 16
 _REMEDY = "The file is damaged. Restore it, or choose another --experiment_name."
 
 # "finished" is the end of a trial that has no target, or is not evaluated. "unfinished" is that of
-# one that --max_global_steps stopped before it had reached its target or used its budget.
+# one that --max_global_steps stopped before its target, or the end of its budget or its --steps.
 Status = Literal[
     "running",
     "reached",

@@ -115,11 +115,23 @@ def points_of(space: Any, count: int) -> list[Point]:
     )
 
 
-def as_hyperparameters(point: Point | None) -> spec.Hyperparameters:
-    """Returns what submissions get: a named tuple with exactly the point's names, or None."""
+def as_hyperparameters(point: Point | None, *, self_tuning: bool = False) -> spec.Hyperparameters:
+    """Returns what submissions get: a named tuple with exactly the point's names, or None.
+
+    Args:
+        point: The values by name.
+        self_tuning: Whether they are from --hparams under self-tuning. See `changes_self_tuning`.
+    """
     if point is None:
         return None
-    return collections.namedtuple("Hyperparameters", point)(**point)
+    values: Any = collections.namedtuple("Hyperparameters", point)(**point)
+    type(values)._changes_self_tuning = self_tuning
+    return values
+
+
+def changes_self_tuning(hyperparameters: spec.Hyperparameters) -> bool:
+    """Returns whether all that these values omit should stay as it is under self-tuning."""
+    return getattr(hyperparameters, "_changes_self_tuning", False)
 
 
 def _check_values(value: Any, depth: int = 0) -> None:

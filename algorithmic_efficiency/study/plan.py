@@ -204,7 +204,11 @@ def _competitor(
             "digits, _ and - that is not 'scores' and does not start with 'study_' or 'trial_'."
         )
     space = finding.find_search_space(
-        source, shared.tuning_ruleset, shared.tuning_search_space, given_is_default=True
+        source,
+        shared.tuning_ruleset,
+        shared.tuning_search_space,
+        given_is_default=True,
+        has_overrides=bool(shared.hparams),
     )
     if space is None:
         return Competitor(name=name, source=source)

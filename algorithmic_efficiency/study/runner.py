@@ -44,6 +44,7 @@ class StudyRunner:
             framework=shared.framework,
             tuning_ruleset=shared.tuning_ruleset,
             num_tuning_trials=shared.num_tuning_trials,
+            hparams=list(shared.hparams),
             benchmark_version=shared.benchmark_version,
             rng_seed=shared.rng_seed or 0,
             device=shared.device,

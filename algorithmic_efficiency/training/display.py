@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.results import eval_log, layout
 from algorithmic_efficiency.results.summary import Summary
 from algorithmic_efficiency.rules import seeds
 from algorithmic_efficiency.rules.search_space import SearchSpace
@@ -52,8 +53,8 @@ class TrialDisplay:
             if sys.stderr.isatty():
                 from tqdm.contrib.logging import tqdm_logging_redirect
 
-                layout = "{percentage:3.0f}%|{bar:10}| {desc}"
-                bar = tqdm_logging_redirect(total=1, bar_format=layout, dynamic_ncols=True)
+                shape = "{percentage:3.0f}%|{bar:10}| {desc}"
+                bar = tqdm_logging_redirect(total=1, bar_format=shape, dynamic_ncols=True)
                 self._bar = stack.enter_context(bar)
             thread = threading.Thread(target=redraw, name="progress", daemon=True)
             thread.start()
@@ -70,7 +71,8 @@ class TrialDisplay:
     def _draw(self) -> None:
         progress, budget, goal = self._progress, self._rules.budget, self._rules.goal
         if budget.counts_steps:
-            spent, limit, unit = float(progress.counted_steps), budget.steps, "steps"
+            steps = progress.global_step if self._rules.counts_updates else progress.counted_steps
+            spent, limit, unit = float(steps), budget.steps, "steps"
         else:
             spent, limit, unit = self._clock.submission_s(), budget.seconds, "s"
         parts = [f"step {progress.global_step}"]
@@ -95,12 +97,12 @@ def describe_run(context: RunContext, space: SearchSpace | None) -> str:
     target = f"validation {goal.metric} {goal.validation_target}"
     if goal.validation_target is None:
         target = "none (--validation_target sets one)"
-    tuning = "self-tuning" if space is None else "external tuning"
+    tuning = "self-tuning" if config.tuning_ruleset == "self" else "external tuning"
     lines = [
         f"{config.submission_path} on {rules.spec.name}: {config.framework} on "
         f"{context.backend.device_count} x {context.backend.device_type}, batch size "
         f"{context.batch_size}, {tuning}, version {rules.version.name}",
-        f"Target: {target}. Budget: {budget}.",
+        f"Training for {budget}." if config.steps else f"Target: {target}. Budget: {budget}.",
     ]
     if space is not None:
         lines.append(f"Search space: {space.origin}")
@@ -131,20 +133,19 @@ def describe_results(context: RunContext, summaries: Sequence[Summary]) -> str:
         for name, value in points[0].items()
         if len(points) > 1 and all(point.get(name) == value for point in points)
     }
-    metric = context.rules.goal.metric
-    header = ("trial", "status", f"best {_SHORT_NAMES.get(metric, metric)}", "time to target")
+    header, outcomes = (_final_values if context.config.steps else _times_to_target)(
+        context, summaries
+    )
     rows = [
         (
             summary.trial,
             summary.status,
-            _cell(summary.best_validation_value, "{:.4f}"),
-            _cell(summary.time_to_target_s, "{:.2f} s"),
-            _cell(summary.steps_to_target, "{}"),
+            *outcome,
             describe_point({k: v for k, v in point.items() if k not in shared}) or "-",
         )
-        for summary, point in zip(summaries, points, strict=True)
+        for summary, outcome, point in zip(summaries, outcomes, points, strict=True)
     ]
-    lines = [terminal.table((*header, "steps to target", "hyperparameters"), rows)]
+    lines = [terminal.table(("trial", "status", *header, "hyperparameters"), rows)]
     if shared:
         lines.append(terminal.plain(f"In every trial: {describe_point(shared)}"))
     best = min(summaries, key=lambda summary: summary.score_s)
@@ -153,7 +154,9 @@ def describe_results(context: RunContext, summaries: Sequence[Summary]) -> str:
         f"--max_global_steps stopped {cut_off} trial(s) before the budget's end. "
         "To continue, pass --resume_last_run without it."
     )
-    if best.time_to_target_s is not None:
+    if context.config.steps:
+        lines += [way_on] if cut_off else []
+    elif best.time_to_target_s is not None:
         score = f"Score: {best.time_to_target_s:.2f} s, by trial {best.trial}."
         lines.append(f"{score} It may yet improve: {way_on}" if cut_off else score)
     elif cut_off:
@@ -164,5 +167,40 @@ def describe_results(context: RunContext, summaries: Sequence[Summary]) -> str:
     return "\n".join(lines)
 
 
-def _cell(value: float | None, layout: str) -> str:
-    return "-" if value is None else layout.format(value)
+_Columns = tuple[list[str], list[list[str]]]
+
+
+def _times_to_target(context: RunContext, summaries: Sequence[Summary]) -> _Columns:
+    metric = context.rules.goal.metric
+    header = [f"best {_SHORT_NAMES.get(metric, metric)}", "time to target", "steps to target"]
+    return header, [
+        [
+            _cell(summary.best_validation_value, "{:.4f}"),
+            _cell(summary.time_to_target_s, "{:.2f} s"),
+            _cell(summary.steps_to_target, "{}"),
+        ]
+        for summary in summaries
+    ]
+
+
+def _final_values(context: RunContext, summaries: Sequence[Summary]) -> _Columns:
+    """Returns the loss and the metric of each trial's last evaluation, and what it has cost."""
+    metric, finals = context.rules.goal.metric, []
+    for summary in summaries:
+        log = context.folder / layout.trial_name(summary.trial) / layout.EVALUATION_LOG
+        columns = eval_log.read_columns(log, metric)[0] if log.exists() else {}
+        finals.append({name: values[-1] for name, values in columns.items() if len(values)})
+    names = [n for n in {"loss": 0, metric: 0} if any(f"validation/{n}" in f for f in finals)]
+    header = [*(f"validation {_SHORT_NAMES.get(name, name)}" for name in names), "steps", "time"]
+    return header, [
+        [
+            *(_cell(final.get(f"validation/{name}"), "{:.5g}") for name in names),
+            str(summary.global_step),
+            f"{summary.submission_s:.2f} s",
+        ]
+        for summary, final in zip(summaries, finals, strict=True)
+    ]
+
+
+def _cell(value: float | None, template: str) -> str:
+    return "-" if value is None else template.format(value)

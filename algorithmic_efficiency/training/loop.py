@@ -56,7 +56,7 @@ def train(
             log(metrics)
 
         progress.end_reason = schedule.end_reason()
-        if evaluates or progress.end_reason:
+        if progress.end_reason or (evaluates and schedule.take_checkpoint_turn()):
             save()
         if progress.end_reason is None:
             stop.raise_if_asked(backend.gather)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.rules import Budget, Goal, targets_file
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
+# How often a run with --steps evaluates, besides after its first step.
+FIXED_LENGTH_EVALUATIONS = 10
+
 _log = logging.getLogger(__name__)
 
 
@@ -23,6 +27,8 @@ class ResolvedRules:
     goal: Goal
     # Under the run's ruleset, so it includes the self-tuning factor.
     budget: Budget
+    # A race charges a step for every batch that is drawn, but --steps is a number of updates.
+    counts_updates: bool
     # Why the result cannot be compared with others of this version. Empty for an official run.
     unofficial_reasons: tuple[str, ...]
     # What `algoeff calibrate` recorded about how it found the goal, if it did.
@@ -56,6 +62,11 @@ def resolve(config: RunConfig) -> ResolvedRules:
             goal, validation_target=config.validation_target, test_target=None
         )
         reasons.append(f"--validation_target={config.validation_target}")
+    if config.steps:
+        goal = _of_fixed_length(goal, config.steps)
+        reasons.append(f"--steps={config.steps}")
+    if config.hparams and config.tuning_ruleset == "self":
+        reasons.append("--hparams under self-tuning")
     if config.eval_period_steps not in (None, goal.eval_period_steps):
         goal = goal.with_steps(eval_period=config.eval_period_steps)
         reasons.append(f"--eval_period_steps={config.eval_period_steps}")
@@ -73,10 +84,17 @@ def resolve(config: RunConfig) -> ResolvedRules:
         spec=spec,
         version=version,
         goal=goal,
-        budget=version.budget(goal, config.tuning_ruleset),
+        budget=goal.budget if config.steps else version.budget(goal, config.tuning_ruleset),
+        counts_updates=config.steps is not None,
         unofficial_reasons=tuple(reasons),
         calibration=calibration if isinstance(calibration, dict) else {},
     )
+
+
+def _of_fixed_length(goal: Goal, steps: int) -> Goal:
+    period = math.ceil(steps / FIXED_LENGTH_EVALUATIONS)
+    fixed = rules.goal_in_steps(goal.metric, None, steps=steps, eval_period=period)
+    return dataclasses.replace(fixed, better=goal.better)
 
 
 def _usual_goal(spec: WorkloadSpec, version: rules.Version) -> Goal:

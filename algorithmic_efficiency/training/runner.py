@@ -52,7 +52,12 @@ def run(
         rules = resolved_rules.resolve(config)
         source = inline or finding.find_file(config.submission_path, config.framework)
         code.watch_submission(source, config)
-        space = finding.find_search_space(source, config.tuning_ruleset, config.tuning_search_space)
+        space = finding.find_search_space(
+            source,
+            config.tuning_ruleset,
+            config.tuning_search_space,
+            has_overrides=bool(config.hparams),
+        )
         trials = select_trials(config, space)
         if process.is_only_rank and not config.append_timestamp:
             folder = layout.workload_folder(config, rules.spec.name)

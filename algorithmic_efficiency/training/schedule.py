@@ -24,7 +24,13 @@ class Schedule:
         self._config, self._rules, self._progress = config, rules, progress
         self._read_fastest_sibling = read_fastest_sibling
         self._max_global_steps = config.max_global_steps or math.inf
+        self._counter = "global_step" if rules.counts_updates else "counted_steps"
+        self._saved_at_s = progress.totals.wall
         self._update_time_to_beat()
+
+    @property
+    def _steps(self) -> int:
+        return int(getattr(self._progress, self._counter))
 
     def reopen(self) -> None:
         """Applies today's flags to a restored trial, which earlier flags may have cut short."""
@@ -41,6 +47,8 @@ class Schedule:
         """Returns the counted step, the global step and the second, whichever comes first."""
         budget = self._rules.budget
         eval_step, eval_s = self._next_evaluation()
+        if self._rules.counts_updates:
+            return math.inf, min(eval_step, budget.steps, self._max_global_steps), math.inf
         beaten_s = math.inf if budget.counts_steps else self._seconds_to_beat
         return (
             min(eval_step, budget.steps),
@@ -52,9 +60,9 @@ class Schedule:
         progress = self._progress
         eval_step, eval_s = self._next_evaluation()
         return not self._config.skip_evals and (
-            progress.counted_steps >= eval_step
+            self._steps >= eval_step
             or progress.totals.submission >= eval_s
-            or progress.counted_steps == self._rules.budget.steps
+            or self._steps == self._rules.budget.steps
             or progress.global_step >= self._max_global_steps
             or progress.declared_complete
         )
@@ -62,18 +70,26 @@ class Schedule:
     def may_evaluate(self) -> bool:
         """Returns False if the budget has run out, unless the version evaluates even then."""
         progress, rules = self._progress, self._rules
-        is_in_budget = rules.budget.covers(progress.totals.submission, progress.counted_steps)
+        is_in_budget = rules.budget.covers(progress.totals.submission, self._steps)
         return is_in_budget or rules.version.evaluates_over_budget
+
+    def take_checkpoint_turn(self) -> bool:
+        """Returns whether a checkpoint follows this evaluation, and if so begins a new period."""
+        now_s = self._progress.totals.wall
+        if is_due := now_s >= self._saved_at_s + self._config.checkpoint_period_s:
+            self._saved_at_s = now_s
+        return is_due
 
     def end_reason(self) -> EndReason | None:
         """Returns why the trial ends at this pause, or None if it goes on."""
         progress, budget = self._progress, self._rules.budget
         # A self-tuning submission may notice and recover, and no other trial is waiting.
-        if progress.has_diverged and self._config.tuning_ruleset == "external":
+        tunes_itself = self._config.tuning_ruleset == "self" and not self._config.hparams
+        if progress.has_diverged and not tunes_itself:
             return "diverged"
         if progress.validation_goal_reached and progress.test_goal_reached:
             return "targets"
-        if budget.is_spent(progress.totals.submission, progress.counted_steps):
+        if budget.is_spent(progress.totals.submission, self._steps):
             return "budget"
         if progress.declared_complete:
             return "submission"
@@ -93,7 +109,7 @@ class Schedule:
         if not last:
             return 1, math.inf
         if period := goal.eval_period_steps:
-            return (last["counted_steps"] // period + 1) * period, math.inf
+            return (last[self._counter] // period + 1) * period, math.inf
         # The period is of wall time since the last evaluation ended, so logging uses some of it.
         logged_s = self._progress.totals.logging - last["accumulated_logging_time"]
         return math.inf, last["score"] + goal.eval_period_s - logged_s

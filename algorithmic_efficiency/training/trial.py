@@ -16,7 +16,7 @@ from algorithmic_efficiency.checkpoint.store import Checkpoints
 from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.streams import InputQueue
 from algorithmic_efficiency.distributed.signals import Interrupted, StopRequest
-from algorithmic_efficiency.errors import DivergedError
+from algorithmic_efficiency.errors import DivergedError, InputError
 from algorithmic_efficiency.loading import submission
 from algorithmic_efficiency.results import summary as summaries
 from algorithmic_efficiency.results.summary import Status, Summary
@@ -28,6 +28,7 @@ from algorithmic_efficiency.training.context import RunContext
 from algorithmic_efficiency.training.display import TrialDisplay
 from algorithmic_efficiency.training.machine_load import LoadMeter
 from algorithmic_efficiency.training.monitor import HungError, Monitor
+from algorithmic_efficiency.training.overrides import OverrideCheck
 from algorithmic_efficiency.training.progress import Progress
 from algorithmic_efficiency.training.records import TrialRecords
 from algorithmic_efficiency.training.schedule import Schedule
@@ -49,7 +50,10 @@ class Trial:
         self.records = TrialRecords(context, summary, folder)
 
         seed, point = summary.seed, summary.point or {}
-        self._hyperparameters = search_space.as_hyperparameters(summary.point)
+        is_self_tuned = context.config.tuning_ruleset == "self"
+        hyperparameters = search_space.as_hyperparameters(summary.point, self_tuning=is_self_tuned)
+        self._overrides = OverrideCheck(hyperparameters, context.config.overrides)
+        self._hyperparameters = self._overrides.hyperparameters
         self._workload = context.workload_class(context.pipeline, context.rules.goal, backend)
         params, model_state = hooks.wrap("init_model_fn", self._workload.init_model_fn)(
             seeds.key(seed, Purpose.MODEL, backend.key_dtype),
@@ -162,7 +166,10 @@ class Trial:
         )
         display = TrialDisplay(context.rules, progress, self.records)
 
+        is_fresh = progress.global_step == 0
+
         def evaluate() -> dict[str, float]:
+            self._overrides.finish(has_seen_first_step=is_fresh)
             workload.check_can_evaluate(state.params)
             return evaluator(state.params, state.model_state)
 
@@ -172,6 +179,7 @@ class Trial:
             display.show_evaluation()
 
         def save() -> None:
+            self._overrides.finish(has_seen_first_step=is_fresh)
             self.records.note_new_dependencies()
             progress.data_position = queue.position
             if config.save_checkpoints:
@@ -216,8 +224,26 @@ class Trial:
                 clock.switch("logging")
                 save()
                 raise
+            except Exception as error:
+                if not self._is_due_to_divergence(error):
+                    raise
+                _log.warning("Diverged after step %d: %r", progress.global_step, error)
+                clock.switch("logging")
+                progress.end_reason = "diverged"
             finally:
                 clock.charge()
+
+    def _is_due_to_divergence(self, error: Exception) -> bool:
+        """Returns whether a run of fixed length has crashed on numbers that are not finite.
+
+        Many optimizers do, in a matrix decomposition. With several ranks, the others are not told.
+        """
+        return (
+            self._context.config.steps is not None
+            and not isinstance(error, InputError | OSError | MemoryError)
+            and self._backend.topology.world_size == 1
+            and self._backend.has_overflowed(self._state.params)
+        )
 
     def _read_fastest_sibling(self) -> tuple[float, float]:
         return self._backend.on_first_rank(lambda: summaries.fastest_of_others(self._folder))
@@ -236,6 +262,7 @@ class Trial:
             return "diverged"
         if progress.end_reason == "beaten":
             return "beaten"
-        if rules.goal.validation_target is None or self._context.config.skip_evals:
-            return "finished"
-        return "unfinished" if progress.end_reason == "max_global_steps" else "missed"
+        config, is_cut_off = self._context.config, progress.end_reason == "max_global_steps"
+        if rules.goal.validation_target is None or config.skip_evals:
+            return "unfinished" if config.steps and is_cut_off else "finished"
+        return "unfinished" if is_cut_off else "missed"

@@ -17,7 +17,7 @@ class TrialSpec:
 
     # The k of its folder, trial_<k>.
     key: int
-    # None under self-tuning.
+    # None under self-tuning, unless --hparams gives values.
     point: Point | None
     # None derives it from the run's base seed and the key.
     seed: int | None = None
@@ -30,10 +30,12 @@ class TrialSpec:
 def select_trials(config: RunConfig, space: SearchSpace | None) -> list[TrialSpec]:
     """Returns the run's trials: trial k gets point k of `space`, which is None for self-tuning."""
     if space is None and config.num_tuning_trials > 1:
-        _log.warning("Self-tuning has one trial. --num_tuning_trials is ignored.")
+        _log.warning("Without a search space there is one trial. --num_tuning_trials is ignored.")
     points = [None] if space is None else space.first_points(config.num_tuning_trials)
     if space is not None and config.hparam_start_index is config.hparam_end_index is None:
         space.warn_about_unused_or_repeated(space.first_points(len(points)), len(points))
+    if overrides := config.overrides:
+        points = [(point or {}) | overrides for point in points]
     trials = [TrialSpec(key, point, config.trial_seed) for key, point in enumerate(points, 1)]
     if selected := trials[config.hparam_start_index : config.hparam_end_index]:
         return selected

@@ -53,6 +53,9 @@ def define(
       *functions: `update_params`, and any other submission function that replaces the default.
     """
 
+    def values_at(hyperparameters: spec.Hyperparameters) -> dict[str, Any]:
+        return self_tuning.at(hyperparameters).used_values(hyperparameters)
+
     def init_optimizer_state(
         workload: spec.Workload,
         model_params: spec.ParameterContainer,
@@ -66,6 +69,8 @@ def define(
         workload.record_hyperparameters({name: _json_scalar(used[name]) for name in used})
         return make_state(workload, model_params, model_state, settings)
 
+    # With this, a sweep learns the defaults and tries its points without making a model.
+    vars(init_optimizer_state)["values_at"] = values_at
     return complete(namespace, self_tuning, init_optimizer_state, *functions)
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.errors import InputError, unknown_name
+from algorithmic_efficiency.rules.search_space import changes_self_tuning
 
 from . import batches, schedules
 
@@ -91,12 +92,17 @@ class Settings:
         Under self-tuning, `hyperparameters` is None and these settings are used as they are. Under
         external tuning, they are the defaults for what the search space omits. The exceptions are
         label smoothing, dropout and clipping: as in the official baselines, a tuned trial does not
-        inherit them.
+        inherit them. With --hparams under self-tuning, only what that names changes.
         """
         if hyperparameters is None:
             return self
         point = read_point(hyperparameters, [field.name for field in dataclasses.fields(self)])
-        return dataclasses.replace(self, **{**dataclasses.asdict(Settings()), **point})
+        if not changes_self_tuning(hyperparameters):
+            point = dataclasses.asdict(Settings()) | point
+        elif hasattr(hyperparameters, "dropout_rate"):
+            # The harness has already given this dropout rate to the model.
+            point["dropout_rate"] = None
+        return dataclasses.replace(self, **point)
 
     def as_dict(self) -> dict[str, Any]:
         """Returns every hyperparameter by name."""
@@ -183,6 +189,6 @@ def _checked(name: str, value: Any, rule: Rule) -> Any:
     if not rule.accepts(value):
         raise InputError(
             f"The hyperparameter {name} is {value!r}, but must be {rule.expected}. "
-            "Correct it in the search space, or in the submission's defaults."
+            "Correct it in the flags, the search space or the submission's defaults."
         )
     return rule.convert(value)

@@ -178,6 +178,11 @@ class PyTorchBackend(Backend):
     def all_finite(self, params: torch.nn.Module) -> bool:
         return all(parameter.isfinite().all() for parameter in params.parameters())
 
+    def has_overflowed(self, params: torch.nn.Module) -> bool:
+        tensors = (t for p in params.parameters() for t in (p, p.grad) if t is not None)
+        # Optimizers square them, which overflows sooner.
+        return not all(tensor.detach().float().norm().square().isfinite() for tensor in tensors)
+
     def dump_array(self, array: Any, *, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
         return state.dump_tensor(array, shares_memory)
 

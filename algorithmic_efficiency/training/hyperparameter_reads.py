@@ -4,6 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+# The harness passes these to the model itself.
+READ_BY_HARNESS = ("dropout_rate", "aux_dropout_rate")
+
 
 def watched(point: Any, note: Callable[[str, str], None]) -> Any:
     """Returns a copy of the named tuple that notes each "read", and any use of it as a "whole"."""
