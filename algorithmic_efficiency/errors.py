@@ -16,8 +16,8 @@ class InputError(Exception):
         >>> try:
         ...     api.run(workload="mnist_mini")
         ... except InputError as error:
-        ...     print(str(error)[:38])
-        Missing --framework, --submission_path
+        ...     print(str(error)[:25])
+        Missing --submission_path
     """
 
 
@@ -44,8 +44,9 @@ class TrialsFailedError(RuntimeError):
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """Returns the error for a misspelt name, with the nearest valid one and the whole list."""
     valid = list(choices)
-    nearest = difflib.get_close_matches(name.lower(), valid, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    folded = {choice.lower(): choice for choice in valid}
+    nearest = difflib.get_close_matches(name.lower(), folded, n=1)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(valid)}.")
 
 

@@ -1,5 +1,7 @@
 """The functions that train: one run, a study, and a calibration."""
 
+import functools
+import inspect
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -13,6 +15,7 @@ from algorithmic_efficiency.config.study import CalibrationConfig, StudyConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading.inline import InlineSubmission
+from algorithmic_efficiency.loading.named import NamedOptimizer
 
 
 @takes_options_of(RunConfig)
@@ -24,10 +27,11 @@ def run(*, quiet: bool = False, **options: Any) -> Results:
 
     Args:
         quiet: Show only warnings.
-        **options: The flags of `algoeff run`. `submission_path`, `workload`, `framework`,
-            `experiment_dir` and `experiment_name` are required. Two take more than their flags:
-            `submission_path` may be a dict, class or object that has the submission's functions,
-            and `tuning_search_space` may be the list or dict that its file would hold.
+        **options: The flags of `algoeff run`. `submission_path`, `workload`, `experiment_dir`
+            and `experiment_name` are required. Two take more than their flags: `submission_path`
+            may be an optimizer's class, an optax function, or a dict, class or object that has the
+            submission's functions, and `tuning_search_space` may be the list or dict that its file
+            would hold.
 
     Returns:
         The results of this run's trials.
@@ -71,10 +75,10 @@ def study(*, quiet: bool = False, **options: Any) -> Results:
 
     Args:
         quiet: Show only warnings.
-        **options: The flags of `algoeff study`. `submissions`, `workloads`, `framework` and
-            `experiment_dir` are required. `submissions` is a list, or a dict from the name on the
-            leaderboard. Each is a bundled name, a path, or a dict, class or object that has the
-            submission's functions. `tuning_search_space` may be a list or a dict.
+        **options: The flags of `algoeff study`. `submissions`, `workloads` and `experiment_dir`
+            are required. `submissions` is a list, or a dict from the name on the leaderboard. Each
+            is anything that `run` takes as `submission_path`. `tuning_search_space` may be a list
+            or a dict.
 
     Returns:
         The results of the trials that this call asks for, as far as they have begun. The
@@ -145,9 +149,17 @@ def _submission(given: Any, name: str | None = None) -> str | InlineSubmission:
     """Returns what the command line would be given for a submission, if it has a name or a file."""
     if isinstance(given, ModuleType) and given.__name__ != "__main__":
         given = getattr(given, "__file__", None) or given
-    if isinstance(given, str | PathLike):
+    if _makes_an_optimizer(given):
+        given = NamedOptimizer.of_installed(given) or InlineSubmission.of_optimizer(given, name)
+    if isinstance(given, str | PathLike | NamedOptimizer):
         return f"{name}={given}" if name else str(given)
-    return InlineSubmission.of(given, name)
+    return given if isinstance(given, InlineSubmission) else InlineSubmission.of(given, name)
+
+
+def _makes_an_optimizer(given: Any) -> bool:
+    if inspect.isclass(given):
+        return hasattr(given, "step") and not hasattr(given, "update_params")
+    return inspect.isfunction(given) or isinstance(given, functools.partial)
 
 
 def _submissions(given: Any) -> list[str | InlineSubmission]:

@@ -42,6 +42,9 @@ def check(point: Point | None, run: WatchedRun) -> Result:
     if run.failure:
         return found(*problems) if problems else not_checked("The run did not finish.")
 
+    if run.notes("loaded")[0]["is_named_optimizer"]:
+        return passed("The optimizer takes every name of the search space.")
+
     is_whole = bool(run.notes("whole"))
     if any(Path(file).parts[-2:] == ("_shared", "user_settings.py") for file in trees):
         # define_submission takes the point whole only to hand it on as attributes, and it has

@@ -25,6 +25,8 @@ from algorithmic_efficiency.check.watch import TOO_MANY_COMPILATIONS, Watch
 from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.errors import DivergedError, InputError
 from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.loading.finding import Source
+from algorithmic_efficiency.loading.named import NamedOptimizer
 from algorithmic_efficiency.loading.signatures import SignatureError
 from algorithmic_efficiency.loading.submission import Submission
 from algorithmic_efficiency.training import hooks, hyperparameter_reads, runner
@@ -88,7 +90,7 @@ class Probe(logging.Handler):
         if self._is_inside:
             self.note(kind, text=text)
 
-    def _load(self, load: Callable[[Path], Submission], path: Path) -> Submission:
+    def _load(self, load: Callable[[Source], Submission], source: Source) -> Submission:
         config = self._watch.config
         self._meter = _meter(config.framework)
         mini = registry.workload(config.workload)
@@ -97,8 +99,13 @@ class Probe(logging.Handler):
             functools.partial(self._note_inside, "violation"),
         )
         with self._inside("Importing it"):
-            self._functions = functions = load(path)
-        self.note("loaded")
+            try:
+                self._functions = functions = load(source)
+            except InputError as error:
+                if isinstance(source, NamedOptimizer):
+                    self.note("misnamed", text=str(error))
+                raise
+        self.note("loaded", is_named_optimizer=isinstance(source, NamedOptimizer))
         self._note_sources()
         with self._inside("get_batch_size"):
             self.note("batch_sizes", result=batch_sizes.check(functions))

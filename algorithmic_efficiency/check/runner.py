@@ -20,7 +20,7 @@ from algorithmic_efficiency.data import locate
 from algorithmic_efficiency.errors import InputError, require_extra, unknown_name
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.launch.launcher import Launcher
-from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.loading import finding, registry
 
 # The run goes through the whole schedule, and under self-tuning beyond it, as a long one does.
 _STEP_HINT = 400
@@ -47,7 +47,7 @@ def check(config: CheckConfig) -> bool:
         for one in targets:
             tuning = f"first point of {one.space.origin}" if one.space else "self-tuning"
             terminal.show(
-                terminal.plain(f"{one.file}: {one.framework}, {config.workload}, {tuning}")
+                terminal.plain(f"{one.source}: {one.framework}, {config.workload}, {tuning}")
             )
             if error := missing.get(one.framework):
                 found = dict.fromkeys(results.CHECKS, results.not_checked(str(error)))
@@ -65,7 +65,7 @@ def _check_target(
     goal = rules.default_version(options.workload).goals[options.workload]
     folder = scratch / one.framework
     config = RunConfig(
-        submission_path=str(one.file.resolve()),
+        submission_path=str(finding.for_other_processes(one.source)),
         workload=options.workload,
         framework=one.framework,
         jax_layout=options.jax_layout,
@@ -87,6 +87,8 @@ def _check_target(
         config=config, folder=folder / "notes", ranks=processes, timeout_s=options.timeout
     )
     run = WatchedRun(watch, launcher)
+    for note in run.notes("misnamed"):
+        raise InputError(note["text"])
     # Only the submission can say how many pipeline stages it has, and each needs a rank.
     stages = max((note["count"] for note in run.notes("stages")), default=1)
     if 1 < processes < stages <= _MAX_RANKS:

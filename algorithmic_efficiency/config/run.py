@@ -29,7 +29,12 @@ _device_option = functools.partial(option, section="Devices and speed")
 class TrainingOptions(Config):
     """The options of every command that trains."""
 
-    framework: str = option(REQUIRED, "The framework to train in.", choices=FRAMEWORKS)
+    framework: str = option(
+        "auto",
+        "The framework to train in. auto takes the one that a submission is written for. "
+        "The bundled algorithms have both, so they do not settle it.",
+        choices=("auto", *FRAMEWORKS),
+    )
 
     data_dir: str = _data_option(
         "~/data", "The folder with prepared data, or one that the official set-up has filled."
@@ -189,7 +194,9 @@ class RunConfig(RaceOptions):
     command: ClassVar = "run"
 
     submission_path: str = option(
-        REQUIRED, "The training algorithm: a .py file, a folder, or a bundled algorithm's name."
+        REQUIRED,
+        "The training algorithm: a .py file, a folder, a bundled algorithm's name, or an "
+        "optimizer as MODULE:NAME or FILE.py:NAME, such as torch.optim:RAdam or optax:lion.",
     )
     workload: str = option(
         REQUIRED, "What to train: a name from `algoeff list`, or a workload folder of your own."

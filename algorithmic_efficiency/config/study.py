@@ -88,8 +88,9 @@ class StudyConfig(ManyTrialsOptions, RaceOptions):
 
     submissions: tuple[str, ...] = option(
         REQUIRED,
-        "The competitors. Each is a bundled algorithm's name, a path, or NAME=PATH to choose "
-        "its name on the leaderboard.",
+        "The competitors. Each is a bundled algorithm's name, a path, or an optimizer such as "
+        "torch.optim:RAdam or mine.py:MyOptimizer. Put NAME= before one to choose its name on the "
+        "leaderboard.",
     )
     workloads: tuple[str, ...] = option(
         REQUIRED,
@@ -149,7 +150,8 @@ class CalibrationConfig(ManyTrialsOptions):
     )
     baselines: tuple[str, ...] = tuning_option(
         ("adamw", "nadamw", "nesterov", "heavy_ball"),
-        "The algorithms to tune, each of which needs a search space. "
+        "The algorithms to tune, each of which needs a search space. An optimizer that is named "
+        "as MODULE:NAME runs at its defaults. "
         "AlgoPerf set its own targets with the default four.",
     )
     num_seeds: int = tuning_option(

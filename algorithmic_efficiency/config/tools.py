@@ -47,7 +47,9 @@ class CheckConfig(Config):
     command: ClassVar = "check"
 
     submission_path: str = option(
-        REQUIRED, "The submission: a .py file, a folder, or a bundled algorithm's name."
+        REQUIRED,
+        "The submission: a .py file, a folder, a bundled algorithm's name, or an optimizer as "
+        "MODULE:NAME or FILE.py:NAME.",
     )
     framework: str | None = option(
         None,

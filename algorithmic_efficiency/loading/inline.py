@@ -19,6 +19,8 @@ class InlineSubmission:
     code: InlineCode
     # Returns the submission's functions by their names.
     functions: Callable[[], Mapping[str, Any]]
+    # If so, the only function is "optimizer": a class, or a function that returns an optimizer.
+    is_optimizer: bool = False
 
     @classmethod
     def of(cls, holder: Any, name: str | None = None) -> Self:
@@ -31,11 +33,20 @@ class InlineSubmission:
         functions = {key: value for key, value in found.items() if value is not None}
         if not functions:
             raise InputError(
-                f"{holder!r:.100} is not a submission. Give a name, a path, or a dict, class or "
-                "object that has update_params and the other submission functions."
+                f"{holder!r:.100} is not a submission. Give a name, a path, an optimizer's class, "
+                "or a dict, class or object that has update_params and the other submission "
+                "functions."
             )
         name = name or getattr(holder, "__name__", "").strip("_") or "submission"
         return cls(name, inline_code.examine(functions, also_runs_in=__file__), lambda: functions)
+
+    @classmethod
+    def of_optimizer(cls, constructor: Any, name: str | None = None) -> Self:
+        """Takes an optimizer's class, or a function that returns an optimizer."""
+        name = name or getattr(constructor, "func", constructor).__name__.strip("<_>")
+        functions = {"optimizer": constructor}
+        code = inline_code.examine(functions, also_runs_in=__file__)
+        return cls(name, code, lambda: functions, is_optimizer=True)
 
     def for_other_processes(self) -> Self:
         """Returns a copy that can be pickled, with the functions as they are at this moment."""

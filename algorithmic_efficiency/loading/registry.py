@@ -159,6 +159,11 @@ def is_bundled_algorithm(folder: Path) -> bool:
     return is_beside and folder.name in bundled_algorithms()
 
 
+def optimizer_adapter(framework: str) -> ModuleType:
+    """Imports the module whose `define` makes a submission from an optimizer's constructor."""
+    return importlib.import_module(f"algorithmic_efficiency.submissions._shared.{framework}_named")
+
+
 def start_backend(config: RunConfig, topology: Topology) -> "Backend":
     """Imports the run's framework, and no other, and joins the other ranks if there are any."""
     if config.framework == "pytorch":

@@ -8,17 +8,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency.compat import aliases, layout, sources
+from algorithmic_efficiency.compat import aliases, current, layout, sources
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.loading import registry, signatures, source_hash, user_code
+from algorithmic_efficiency.loading import named, registry, signatures, source_hash, user_code
 from algorithmic_efficiency.loading.finding import Source
 from algorithmic_efficiency.loading.importer import Importer
 from algorithmic_efficiency.loading.inline import InlineSubmission
+from algorithmic_efficiency.loading.named import NamedOptimizer
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 # The submission's folder is imported as this package, so that its relative imports work.
 # Checkpoints store the name.
 PACKAGE = "_algoeff_submission"
+# Raise this if the same optimizer with the same hyperparameters would train differently, so that
+# its old trials are not continued.
+_NAMED_OPTIMIZER_REVISION = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +30,8 @@ class Submission:
     """A submission's functions, whose signatures have been checked."""
 
     source: Source
-    # Of the files of its own that it imports. NAME@REVISION for a bundled algorithm.
+    # Of the files of its own that it imports. NAME@REVISION for a bundled algorithm, and
+    # MODULE:NAME@REVISION for an installed optimizer, whose version is among the dependencies.
     source_hash: str
     # "jit" or "pmap", going by its source.
     jax_layout: str
@@ -80,11 +85,15 @@ class Submission:
 
 def load(source: Source) -> Submission:
     """Imports the submission, and raises InputError if a function is missing or is wrong."""
+    if isinstance(source, InlineSubmission) and source.is_optimizer:
+        return _of_constructor(source, source.functions()["optimizer"], source.code.source_hash)
     if isinstance(source, InlineSubmission):
         aliases.install()
         functions = dict.fromkeys(signatures.PARAMETERS) | dict(source.functions())
         signatures.check(functions, source)
         return _submission(source, functions, source.code.source_hash, jax_layout="jit")
+    if isinstance(source, NamedOptimizer):
+        return _load_optimizer(source)
 
     file = source.resolve()
     importer = Importer(file.parent, PACKAGE)
@@ -99,6 +108,25 @@ def load(source: Source) -> Submission:
     main_files = {file, _file_of(functions["update_params"]) or file}
     jax_layout = layout.detect([*map(sources.read, main_files)], own)
     return _submission(source, functions, hashed, jax_layout)
+
+
+def _load_optimizer(source: NamedOptimizer) -> Submission:
+    if isinstance(source.home, Path):
+        file = source.home.resolve()
+        importer = Importer(file.parent, PACKAGE)
+        constructor = source.take_from(importer.load(file.name))
+        home = source_hash.of_files(each.path for each in importer.own_sources())
+    else:
+        constructor, home = named.import_object(str(source)), source.home
+    return _of_constructor(source, constructor, f"{home}:{source.name}")
+
+
+def _of_constructor(source: Source, constructor: Any, hashed: str) -> Submission:
+    assert current.framework is not None, "A run starts its backend first."
+    adapter = registry.optimizer_adapter(current.framework)
+    defined = adapter.define(constructor, str(source), named.import_object)
+    functions = dict.fromkeys(signatures.PARAMETERS) | vars(defined)
+    return _submission(source, functions, f"{hashed}@{_NAMED_OPTIMIZER_REVISION}", jax_layout="jit")
 
 
 def _submission(

@@ -283,6 +283,12 @@ class Tracker:
                 self._hidden_modules[name] = sys.modules.pop(name)
 
 
+def note_import(module: str, by: str) -> None:
+    """Call this before the harness's file `by` imports a module on the submission's behalf."""
+    if _active is not None:
+        _active.watch_functions([by], [module])
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _EVENTS and _active is not None:
         _active.on_event(event, arguments, sys._getframe(1))

@@ -42,6 +42,11 @@ class SearchSpace:
     def read(cls, path: Path) -> Self:
         return cls(json_files.read(path, object, limit_mib=MAX_MIB), path)
 
+    @classmethod
+    def of_defaults(cls) -> Self:
+        """Returns the space whose one point leaves every hyperparameter at its default."""
+        return cls([{}], "none, so one trial at the defaults")
+
     def is_from(self, given: Any) -> bool:
         """Returns whether this is the space that a path, a list or a dict stands for."""
         if isinstance(given, str):
@@ -53,6 +58,8 @@ class SearchSpace:
 
     def first_points(self, count: int) -> list[Point]:
         """Returns the points of trials 1 to `count`, or fewer if the space is a shorter list."""
+        if self._content == [{}]:
+            return [{}]
         with self._reporting_mistakes():
             return points_of(self._content, count)
 

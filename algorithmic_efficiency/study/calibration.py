@@ -72,7 +72,7 @@ class Calibration:
         assert level is not None
         data = StudyStore(reruns.folder).read().workloads[self.workload]
         return self._goal(level, budget), {
-            "framework": config.framework,
+            "framework": tuning.shared.framework,
             "data_hash": data["data_hash"],
             "workload_options": data["workload_options"],
             "batch_size": data["batch_size"],

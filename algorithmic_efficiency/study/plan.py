@@ -13,7 +13,7 @@ from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.config.study import ManyTrialsOptions
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.launch.tasks import RunTask
-from algorithmic_efficiency.loading import finding, registry
+from algorithmic_efficiency.loading import finding, frameworks, registry
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.results import layout
 from algorithmic_efficiency.results.layout import TrialPath
@@ -125,7 +125,8 @@ def make_plan(
 
     Args:
         shared: The result of `shared_options`.
-        submissions: Each is a bundled name, a path, NAME=PATH, or a submission without a file.
+        submissions: Each is what --submission_path takes, with or without NAME= before it, or a
+            submission without a file. They may settle the framework: see the plan's `shared`.
         workloads: Names, folders and suites.
         num_studies: By default, the number that the rules ask for.
     """
@@ -137,7 +138,13 @@ def make_plan(
         for name in _PATH_OPTIONS
         if (path := getattr(shared, name))
     }
-    shared = dataclasses.replace(shared, benchmark_version=version.name, **paths)
+    unnamed = [finding.split_name(one)[1] for one in submissions]
+    shared = dataclasses.replace(
+        shared,
+        framework=frameworks.choose(shared.framework, unnamed),
+        benchmark_version=version.name,
+        **paths,
+    )
     studies = num_studies or _default_num_studies(workloads, version, shared.tuning_ruleset)
     if (count := studies * shared.num_tuning_trials * len(texts) * len(submissions)) > MAX_TRIALS:
         raise InputError(
@@ -190,14 +197,9 @@ def _default_num_studies(workloads: Sequence[str], version: rules.Version, rules
 def _competitor(
     given: str | InlineSubmission, shared: RunConfig, studies: int, version: rules.Version
 ) -> Competitor:
-    source: finding.Source
-    if isinstance(given, InlineSubmission):
-        name, source = given.name, given.for_other_processes()
-    else:
-        is_path = Path(given).expanduser().exists()
-        name, _, path = ("", "", given) if is_path else given.rpartition("=")
-        source = finding.find_file(path, shared.framework).resolve()
-        name = name or finding.name_of(source)
+    name, given = finding.split_name(given)
+    source = finding.for_other_processes(finding.find_source(given, shared.framework))
+    name = name or finding.name_of(source)
     if not layout.can_name_submission(name):
         raise InputError(
             f"{name!r} cannot name a submission's folder. Write NAME=PATH, with a name of letters, "

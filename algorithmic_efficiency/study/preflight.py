@@ -100,7 +100,7 @@ def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> No
     with RunProcess(config, os.environ) as process:
         # A submission may ask about its run while it is being imported.
         process.start_backend()
-        source = run.inline or finding.find_file(config.submission_path, config.framework)
+        source = finding.find_source(run.inline or config.submission_path, config.framework)
         Provenance(process.tracker, None).watch_submission(source, config)
         functions = submission.load(source)
         for workload in workloads:
@@ -119,8 +119,8 @@ def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> No
 def code_folders(plan: StudyPlan) -> Iterator[tuple[Owner, str, Path | None]]:
     """Yields the name of each submission and workload, with its folder if it has one."""
     for competitor in plan.competitors:
-        source = competitor.source
-        yield "submission", competitor.name, source.parent if isinstance(source, Path) else None
+        file = finding.file_of(competitor.source)
+        yield "submission", competitor.name, file.parent if file else None
     for workload, rules in plan.workloads.items():
         yield "workload", rules.spec.name, registry.own_workload_folder(workload)
 

@@ -39,12 +39,15 @@ class Provenance:
         if isinstance(source, InlineSubmission):
             self.tracker.add_packages(source.code.modules)
             self.tracker.watch_functions(source.code.files, source.code.imports)
-        elif registry.is_bundled_algorithm(folder := source.resolve().parent):
+        elif (file := finding.file_of(source)) is None:
+            # An optimizer's module is recorded as it is imported.
+            return
+        elif registry.is_bundled_algorithm(folder := file.resolve().parent):
             self.tracker.add_bundled(sorted(folder.glob("*.py")))
         else:
             self.tracker.watch_folder("submission", folder)
-            if source.parent.resolve() != folder:
-                _log.warning("%s is a link, so its modules come from %s.", source, folder)
+            if file.parent.resolve() != folder:
+                _log.warning("%s is a link, so its modules come from %s.", file, folder)
 
     def check_against_study(self) -> None:
         if self._study is not None:
@@ -77,8 +80,8 @@ class Provenance:
 
     def describe_repository(self) -> dict[str, object]:
         """Returns the git commit of the user's submission, for the metadata."""
-        if isinstance(self._source, Path):
-            folder = self._source.resolve().parent
+        if self._source and (file := finding.file_of(self._source)):
+            folder = file.resolve().parent
             if registry.is_bundled_algorithm(folder):
                 return {}
             return metadata.describe_users_repository(folder)

@@ -1,5 +1,6 @@
 """One run, from its config to its table of results. Start reading here."""
 
+import dataclasses
 import functools
 import gc
 import logging
@@ -11,7 +12,7 @@ from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.distributed.signals import StopRequest
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
-from algorithmic_efficiency.loading import finding
+from algorithmic_efficiency.loading import finding, frameworks
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.results import identity, layout
 from algorithmic_efficiency.results.dependencies import SharedDependencies
@@ -44,13 +45,15 @@ def run(
         InputError: Before any earlier result has been touched.
         Interrupted: After a signal, once the running trial has saved a checkpoint.
     """
+    given = inline or config.submission_path
+    config = dataclasses.replace(config, framework=frameworks.choose(config.framework, [given]))
     config.check_installed()
     with RunProcess(config, os.environ) as process:
         code = Provenance(process.tracker, study)
         code.watch_workload(config.workload)
         # What needs no framework is checked first, so that a typing mistake costs no wait.
         rules = resolved_rules.resolve(config)
-        source = inline or finding.find_file(config.submission_path, config.framework)
+        source = finding.find_source(given, config.framework)
         code.watch_submission(source, config)
         space = finding.find_search_space(
             source,

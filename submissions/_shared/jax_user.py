@@ -79,7 +79,7 @@ def _as_optimizer(transformation: Any, params: Tree) -> Optimizer:
         }
         token = _fraction.set(scalars)
         try:
-            extra = _accepted(transformation.update, offered)
+            extra = accepted(transformation.update, offered)
             updates, state = transformation.update(grads, state, params, **extra)
         finally:
             _fraction.reset(token)
@@ -113,7 +113,7 @@ def _is_lookahead(state: Tree) -> bool:
     return any(map(is_its_state, jax.tree.leaves(state, is_leaf=is_its_state)))
 
 
-def _accepted(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
+def accepted(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
     """Returns the keyword arguments that `function` takes, after its three positional ones."""
     parameters = list(inspect.signature(function).parameters.values())
     if any(each.kind is each.VAR_KEYWORD for each in parameters):

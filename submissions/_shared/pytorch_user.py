@@ -104,8 +104,10 @@ class Several:
                 getattr(optimizer, method)()
 
 
-def naming_options(update_params: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `update_params`, but its errors name an option of define_submission that may help."""
+def naming_options(
+    update_params: Callable[..., Any], option: str = "{}=True to define_submission"
+) -> Callable[..., Any]:
+    """Returns `update_params`, but its errors name an option that may help, spelt as `option`."""
 
     @functools.wraps(update_params)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -115,12 +117,12 @@ def naming_options(update_params: Callable[..., Any]) -> Callable[..., Any]:
             *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
             if any(words in str(error) for words in _NO_GRAPH):
                 error.add_note(
-                    "If the optimizer differentiates the gradients again, pass create_graph=True "
-                    "to define_submission."
+                    "If the optimizer differentiates the gradients again, pass "
+                    f"{option.format('create_graph')}."
                 )
             elif innermost.f_locals.get("closure", True) is None or "closure" in str(error).lower():
                 error.add_note(
-                    "If the optimizer needs a closure, pass closure=True to define_submission."
+                    f"If the optimizer needs a closure, pass {option.format('closure')}."
                 )
             raise
 

@@ -12,7 +12,7 @@ from tests.support import ROOT, algoeff, python
 def inferred(path, framework=None, ruleset=None, space=None):
     options = {"tuning_ruleset": ruleset, "tuning_search_space": space}
     found = target.find(CheckConfig(submission_path=path, framework=framework, **options))
-    return [(one.framework, one.file.name, one.point is not None) for one in found]
+    return [(one.framework, one.source.name, one.point is not None) for one in found]
 
 
 @pytest.mark.parametrize("name", registry.algorithms())
