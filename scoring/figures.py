@@ -1,13 +1,9 @@
 """The report's figures, each as PDF and as SVG."""
 
-import io
 import math
 import re
-import threading
-import warnings
 from typing import Any, NamedTuple
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,51 +11,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from algorithmic_efficiency.config.score import UNITS
-from algorithmic_efficiency.io.terminal import plain
 from algorithmic_efficiency.rules import Goal
 
 from . import profiles
+from .drawing import DASHES, MAX_LINES, WIDTH_IN, Picture, label, line_style, picture, styled
 from .leaderboard import Leaderboard
 from .times import Outcome
 
-# Mostly Okabe and Ito's colours, which stay apart under colour blindness.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4c9b")
-_DASHES = {"solid": "-", "dashed": (0, (4, 1.6)), "dotted": (0, (1, 1.2))}
-MAX_LINES = len(_COLOURS) * len(_DASHES)
 _TARGET_LINE: dict[str, Any] = {"color": "black", "linewidth": 0.9, "zorder": 2}
-_WIDTH_IN = 10
-_LABEL_LENGTH = 36
-_STYLE = {
-    "font.size": 9.5,
-    "font.family": "sans-serif",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#8a929c",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e8ebee",
-    "xtick.color": "#4b5560",
-    "ytick.color": "#4b5560",
-    "legend.frameon": False,
-    "legend.fontsize": 9,
-    # Names are text, even with dollar signs in them.
-    "text.parse_math": False,
-    # The viewer draws the text, so it can be searched and is not limited to one font's alphabets.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "algorithmic-efficiency",
-    # Publishers refuse Type 3 fonts.
-    "pdf.fonttype": 42,
-}
-
-# matplotlib's settings are global. Two drawings at once would each restore the other's.
-_STYLE_LOCK = threading.Lock()
-
-
-class Picture(NamedTuple):
-    # The file's path in the output folder, without a suffix.
-    stem: str
-    pdf: bytes
-    svg: bytes
 
 
 class Figures(NamedTuple):
@@ -72,49 +31,27 @@ class Figures(NamedTuple):
         return list(filter(None, (self.scores, self.profile, *self.curves.values())))
 
 
-def line_style(position: int) -> tuple[str, str]:
-    """Returns the colour and the dash of the submission at this place on the leaderboard."""
-    lap, colour = divmod(position % MAX_LINES, len(_COLOURS))
-    return _COLOURS[colour], list(_DASHES)[lap]
-
-
 def draw(board: Leaderboard) -> Figures:
-    with _STYLE_LOCK, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
+    with styled():
         curves: dict[str, Picture] = {}
         for i, workload in enumerate(board.workloads):
             name = re.sub(r"[^a-z0-9_]", "-", workload)[:100]
             stem = f"figures/curves_{name}" + ("" if name == workload else f"-{i}")
-            curves[workload] = _picture(_curves(board, workload), stem)
+            curves[workload] = picture(_curves(board, workload), stem)
         if not board.ranking:
             return Figures(None, None, curves)
         return Figures(
-            _picture(_scores(board), "figures/scores"),
-            _picture(_profile(board), "performance_profile_by_score"),
+            picture(_scores(board), "figures/scores"),
+            picture(_profile(board), "performance_profile_by_score"),
             curves,
         )
-
-
-def _picture(figure: Figure, stem: str) -> Picture:
-    pdf, svg = io.BytesIO(), io.BytesIO()
-    # Without dates, the same logs give the same bytes.
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return Picture(stem, pdf.getvalue(), svg.getvalue())
 
 
 def _line(board: Leaderboard, name: str) -> dict[str, Any]:
     position = board.submissions.index(name)
     colour, dash = line_style(position)
     # The leaders are drawn on top.
-    return {"color": colour, "linestyle": _DASHES[dash], "zorder": 3 + 1 / (1 + position)}
-
-
-def _label(name: str) -> str:
-    text = plain(name)
-    half = _LABEL_LENGTH // 2
-    return text if len(text) <= _LABEL_LENGTH else f"{text[: half - 1]}\u2026{text[-half:]}"
+    return {"color": colour, "linestyle": DASHES[dash], "zorder": 3 + 1 / (1 + position)}
 
 
 def _frame(
@@ -122,9 +59,9 @@ def _frame(
 ) -> tuple[Figure, list[Axes]]:
     """Returns panels side by side with a legend of `keys`. A layout engine would be slower."""
     height_in = max(height_in, 0.2 * len(keys) + 0.8)
-    figure = Figure(figsize=(_WIDTH_IN, height_in))
-    longest = max(15, *(len(_label(name)) for name in board.submissions[:MAX_LINES]))
-    right, top = 1 - (0.65 + 0.074 * longest) / _WIDTH_IN, 1 - 0.12 / height_in
+    figure = Figure(figsize=(WIDTH_IN, height_in))
+    longest = max(15, *(len(label(name)) for name in board.submissions[:MAX_LINES]))
+    right, top = 1 - (0.65 + 0.074 * longest) / WIDTH_IN, 1 - 0.12 / height_in
     figure.subplots_adjust(left=0.085, right=right, bottom=0.52 / height_in, top=top, wspace=0.09)
     legend = figure.legend(
         [Line2D([], [], **{"linewidth": 1.8, **style}) for _, style in keys],
@@ -136,16 +73,16 @@ def _frame(
         labelspacing=0.45,
     )
     for text, (name, _) in zip(legend.get_texts(), keys, strict=True):
-        text.set_text(_label(name))
+        text.set_text(label(name))
     return figure, list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
 
 
 def _scores(board: Leaderboard) -> Figure:
     ranking = board.ranking[:MAX_LINES]
     height_in = 0.7 + 0.27 * len(ranking)
-    figure = Figure(figsize=(_WIDTH_IN, height_in))
-    labels = [_label(entry.submission) for entry in ranking]
-    left = (0.4 + 0.08 * max(map(len, labels))) / _WIDTH_IN
+    figure = Figure(figsize=(WIDTH_IN, height_in))
+    labels = [label(entry.submission) for entry in ranking]
+    left = (0.4 + 0.08 * max(map(len, labels))) / WIDTH_IN
     figure.subplots_adjust(left=left, right=0.98, bottom=0.52 / height_in, top=0.99)
     axes = figure.subplots()
     for y, entry in enumerate(ranking):
@@ -207,11 +144,11 @@ def _curves(board: Leaderboard, workload: str) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=unit == "steps"))
         if max(ends) >= 5000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_xlabel(f"{unit.capitalize()} on {_label(workload)}")
+        axes.set_xlabel(f"{unit.capitalize()} on {label(workload)}")
     if limits := _value_limits(goal, results):
         panels[0].set_ylim(limits)
     panels[0].ticklabel_format(axis="y", useOffset=False)
-    panels[0].set_ylabel(f"Validation {_label(goal.metric).replace('_', ' ')}")
+    panels[0].set_ylabel(f"Validation {label(goal.metric).replace('_', ' ')}")
     return figure
 
 

@@ -248,6 +248,13 @@ def _uncertainty(
         config.integral,
         draws=config.bootstrap_draws,
         seed=config.bootstrap_seed,
+        study_seeds=[
+            [
+                result.seeds if (result := board.results.get((name, workload))) else []
+                for workload in board.benchmark.counted
+            ]
+            for name in names
+        ],
     )
     return bootstrap.summarize(scores), repeated
 

@@ -12,7 +12,7 @@ from algorithmic_efficiency import __version__
 from algorithmic_efficiency.config.score import UNITS
 from algorithmic_efficiency.io.terminal import plain
 
-from . import figures, profiles, wording
+from . import drawing, figures, profiles, wording
 from .findings import Level
 from .leaderboard import STEPS_CAVEAT, Leaderboard
 
@@ -26,6 +26,28 @@ class _Time(NamedTuple):
 
 
 def render(board: Leaderboard, drawn: figures.Figures) -> str:
+    config = board.config
+    units = sorted(UNITS, key=lambda unit: unit != config.score_on)
+    return fill(
+        "report.html",
+        board=board,
+        benchmark=board.benchmark,
+        config=config,
+        drawn=drawn,
+        wording=wording,
+        styles={name: drawing.line_style(i) for i, name in enumerate(board.submissions)},
+        max_lines=drawing.MAX_LINES,
+        units=units,
+        steps_caveat=None if board.counts_batches else STEPS_CAVEAT,
+        time=lambda name, workload, unit: _time(board, name, workload, unit),
+        best_trials={workload: _best_trials(board, workload) for workload in board.workloads},
+        hardware=sorted({t.record.hardware for t in board.pool.trials if t.record.hardware}),
+        warnings=[(kind, items) for kind, items in board.findings if kind.level is not Level.NOTE],
+    )
+
+
+def fill(template: str, **values: Any) -> str:
+    """Returns one of this package's pages. Whatever text is among the values stays text."""
     folder = resources.files(__package__)
     environment = jinja2.Environment(
         autoescape=True,
@@ -35,28 +57,12 @@ def render(board: Leaderboard, drawn: figures.Figures) -> str:
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
     environment.filters["data_url"] = _data_url
-    config = board.config
-    units = sorted(UNITS, key=lambda unit: unit != config.score_on)
-    return environment.from_string((folder / "report.html").read_text("utf-8")).render(
-        css=(folder / "report.css").read_text("utf-8"),
-        board=board,
-        benchmark=board.benchmark,
-        config=config,
-        drawn=drawn,
-        wording=wording,
-        styles={name: figures.line_style(i) for i, name in enumerate(board.submissions)},
-        max_lines=figures.MAX_LINES,
-        units=units,
-        steps_caveat=None if board.counts_batches else STEPS_CAVEAT,
-        time=lambda name, workload, unit: _time(board, name, workload, unit),
-        best_trials={workload: _best_trials(board, workload) for workload in board.workloads},
-        hardware=sorted({t.record.hardware for t in board.pool.trials if t.record.hardware}),
-        warnings=[(kind, items) for kind, items in board.findings if kind.level is not Level.NOTE],
-        version=__version__,
-    )
+    css = (folder / "report.css").read_text("utf-8")
+    page = environment.from_string((folder / template).read_text("utf-8"))
+    return page.render(css=css, version=__version__, **values)
 
 
-def _data_url(picture: figures.Picture) -> str:
+def _data_url(picture: drawing.Picture) -> str:
     # As an image, a figure cannot restyle the page or clash with another figure's ids.
     return "data:image/svg+xml;base64," + base64.b64encode(picture.svg).decode()
 

@@ -78,6 +78,14 @@ class WorkloadResult:
         return [outcome for outcomes in self.studies.values() for outcome in outcomes]
 
     @property
+    def seeds(self) -> list[int | None]:
+        """The seed of each study's first trial. `algoeff study` gives all submissions the same."""
+        return [
+            min((o.trial for o in study), key=lambda trial: natural_order(trial.name)).record.seed
+            for study in self.studies.values()
+        ]
+
+    @property
     def studies_reached(self) -> int:
         """The number of studies in which a trial reached the target."""
         return sum(any(o.reached_row is not None for o in study) for study in self.studies.values())

@@ -1,15 +1,21 @@
 """The report in a real browser, and names that look like markup."""
 
 import html
+import itertools
 import json
+import math
 import os
 import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
 
+from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.scoring import drawing
 from tests.scoring.pools import our_metadata, read_csv, rows_hitting, score, write_trial
 
 # The report forbids scripts, so a page beside it frames it and reads out what the browser built.
@@ -151,3 +157,13 @@ def test_a_report_where_nothing_was_reached(pool, out, submissions):
     assert said in done.stdout
     assert said in (out / "report.html").read_text()
     assert "Warning" not in done.stderr
+
+
+def test_every_bundled_algorithm_can_have_a_colour_of_its_own():
+    # Oklab, in which equal distances look about equally different. 0.02 is just noticeable.
+    to_cones = [[0.4122, 0.5363, 0.0514], [0.2119, 0.6807, 0.1074], [0.0883, 0.2817, 0.6300]]
+    to_oklab = [[0.2105, 0.7936, -0.0041], [1.978, -2.4286, 0.4506], [0.0259, 0.7828, -0.8087]]
+    count = len(registry.bundled_algorithms())
+    rgb = np.array([to_rgb(drawing.line_style(place)[0]) for place in range(count)])
+    points = np.cbrt(rgb**2.2 @ np.transpose(to_cones)) @ np.transpose(to_oklab)
+    assert min(math.dist(*pair) for pair in itertools.combinations(points, 2)) > 0.14

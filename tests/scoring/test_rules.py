@@ -113,6 +113,21 @@ def test_a_mini_has_its_budget_in_steps_alone(pool, out):
     assert f"{limit + 1} of {limit} steps" in done.stderr
 
 
+@pytest.mark.parametrize(("offset", "is_paired"), [(0, True), (10, False)])
+def test_studies_on_the_same_seeds_are_resampled_together(pool, out, offset, is_paired):
+    # b is a little slower on every seed, and has them in another order.
+    by_seed = {"a": {1: 10, 2: 20, 3: 30}, "b": {3 + offset: 31, 1 + offset: 11, 2 + offset: 21}}
+    for name, times in by_seed.items():
+        for study, (seed, seconds) in enumerate(times.items()):
+            rows, facts = rows_hitting("ogbg", seconds), our_metadata("ogbg", trial_seed=seed)
+            write_trial(pool, name, "ogbg", rows, study=study, meta_data_0=facts)
+    chance = score(pool, out, *OGBG).entries["a"]["chance_to_beat"]["b"]
+    # The median of three draws is the middle one with probability 13/27, and else either other.
+    assert chance == (
+        1 if is_paired else pytest.approx((1 + (7**2 * 2 + 13**2) / 27**2) / 2, abs=0.02)
+    )
+
+
 def test_intervals_are_seeded_and_need_repeats(pool, out):
     times = {"a": [10, 12, 17], "b": [11, 13, 15], "once": [14]}
     write_times(pool, {name: {"ogbg": studies} for name, studies in times.items()})
