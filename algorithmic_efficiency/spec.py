@@ -160,6 +160,8 @@ class Workload(abc.ABC):
 
     loss_type: LossType
     target_metric_name: str
+    # The direction of that metric. The official harness lacks this.
+    higher_is_better: bool
     validation_target_value: float | None
     test_target_value: float | None
     # These three have their values for external tuning, even where self-tuning allows more time.

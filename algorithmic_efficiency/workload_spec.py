@@ -31,8 +31,8 @@ class WorkloadSpec:
         num_eval_train_examples: How many training examples the train metrics are computed on.
         compile_by_default: Whether PyTorch compiles the model when --torch_compile is not given.
         custom_goal: The metric, target and budget, for a workload that no benchmark version has.
-        source_hash: The hash of the Python files of a folder that was named by its path. The
-            harness sets this.
+        source_hash: The hash of the code of a user's own workload. The harness sets this.
+        defined_at: For a result of `define_workload`, its --workload. The harness sets this.
 
     Example:
         >>> from algorithmic_efficiency.rules import goal_in_steps
@@ -67,6 +67,7 @@ class WorkloadSpec:
     compile_by_default: bool = False
     custom_goal: Goal | None = None
     source_hash: str | None = None
+    defined_at: str | None = None
 
     def variant(self, suffix: str, change: str, **model: Any) -> Self:
         """Returns a copy with other model options.

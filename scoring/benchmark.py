@@ -288,7 +288,7 @@ def _recorded_goal(trials: list[Trial]) -> rules.Goal | None:
     records = [trial.record for trial in trials if trial.record.harness and trial.record.metric]
     if not records:
         return None
-    goal = _open_goal(records[0].metric or "")
+    goal = dataclasses.replace(_open_goal(records[0].metric or ""), better=records[0].better)
     values = [record.target for record in records if record.target is not None]
     return dataclasses.replace(
         goal,

@@ -47,6 +47,9 @@ class InMemory:
     def __init__(self, arrays, **info):
         self._arrays, self.info = arrays, info
 
+    def has_split(self, split):
+        return True
+
     def array(self, name):
         return self._arrays[name if name in self._arrays else name.partition("/")[2]]
 
@@ -77,9 +80,10 @@ def make_backend(framework):
 
 def make_pipeline(name, prepared=None, **sizes):
     """`sizes` replace options of the model."""
+    registry.import_here(name)
     spec = registry.workload(name)
     spec = dataclasses.replace(spec, model=dataclasses.replace(spec.model, **sizes))
-    if prepared is None:
+    if prepared is None and not spec.defined_at:
         prepared = locate.open_data(spec, registry.workload_module(spec, "prepare"), Path("/none"))
     return registry.workload_module(spec, "data").Pipeline(spec, prepared)
 

@@ -9,12 +9,14 @@ from algorithmic_efficiency.api.model import build_model, export_model, load_mod
 from algorithmic_efficiency.api.results import Results, load_results
 from algorithmic_efficiency.api.scoring import Scores, score
 from algorithmic_efficiency.api.training import calibrate, run, study
+from algorithmic_efficiency.api.workloads import define_workload
 
 __all__ = [
     "Results",
     "Scores",
     "build_model",
     "calibrate",
+    "define_workload",
     "export_model",
     "load_model",
     "load_results",

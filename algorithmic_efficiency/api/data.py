@@ -6,6 +6,7 @@ from typing import Any
 from algorithmic_efficiency.config.data import PrepareConfig, VerifyConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 
 def prepare_data(*, quiet: bool = False, **flags: Any) -> Path:
@@ -40,6 +41,7 @@ def prepare(config: PrepareConfig) -> Path:
     from algorithmic_efficiency.loading import registry
 
     spec = registry.workload(config.workload)
+    _require_data_to_prepare(spec)
     preparer, data_dir = registry.workload_module(spec, "prepare"), Path(config.data_dir)
     data = dataset.prepare(
         spec,
@@ -74,6 +76,14 @@ def verify(config: VerifyConfig) -> None:
         raise InputError("\n".join(problems))
 
 
+def _require_data_to_prepare(spec: WorkloadSpec) -> None:
+    if spec.defined_at:
+        raise InputError(
+            f"{spec.name} has no data to prepare or verify: it trains on the arrays or datasets "
+            "that define_workload was given. Go straight to `algoeff run`."
+        )
+
+
 def _folders_to_verify(config: VerifyConfig) -> list[Path]:
     from algorithmic_efficiency.data import locate, store
     from algorithmic_efficiency.loading import registry
@@ -81,6 +91,7 @@ def _folders_to_verify(config: VerifyConfig) -> list[Path]:
     data_dir = Path(config.data_dir).expanduser()
     if config.workload:
         spec = registry.workload(config.workload)
+        _require_data_to_prepare(spec)
         return [locate.existing_folder(spec, registry.workload_module(spec, "prepare"), data_dir)]
     # The recipes include the test sets that are separate datasets.
     preparers = [registry.workload_module(s, "prepare") for s in registry.workloads().values()]

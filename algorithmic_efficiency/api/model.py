@@ -10,12 +10,16 @@ import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from algorithmic_efficiency.api import workloads
 from algorithmic_efficiency.config import FRAMEWORKS, RunConfig
 from algorithmic_efficiency.errors import InputError, require_extra
 from algorithmic_efficiency.io import files, json_files
 from algorithmic_efficiency.results import layout
+
+if TYPE_CHECKING:
+    from algorithmic_efficiency.defined.definition import DefinedWorkload
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +28,7 @@ def load_model(
     trial_dir: PathLike,
     step: int | None = None,
     *,
-    workload: PathLike | None = None,
+    workload: "PathLike | DefinedWorkload | None" = None,
     data_dir: PathLike | None = None,
 ) -> dict[str, Any]:
     """Returns the weights that a trial evaluated, under their names.
@@ -63,7 +67,7 @@ def build_model(
     trial_dir: PathLike,
     step: int | None = None,
     *,
-    workload: PathLike | None = None,
+    workload: "PathLike | DefinedWorkload | None" = None,
     data_dir: PathLike | None = None,
 ) -> Any:
     """Returns a trial's model with the weights that it evaluated.
@@ -73,13 +77,14 @@ def build_model(
     Args:
         trial_dir: A trial's folder.
         step: The `global_step` of an evaluation. By default, that of the last one.
-        workload: The folder of your own workload, if it has moved or release 0.1 ran the trial.
+        workload: The file or folder of your own workload, if it has moved or release 0.1 ran the
+            trial. Or the result of `define_workload`, if `api.run` was given that.
         data_dir: The folder with the prepared data, if it is not the trial's `--data_dir`.
 
     Returns:
         For PyTorch, the `nn.Module`, on the CPU and in eval mode. For JAX, the Flax module, bound
         to its variables; `unbind()` separates the two. Call either with a batch's `inputs` and a
-        dropout rate of 0.
+        dropout rate of 0. The module of a defined workload is yours, and is called as you wrote it.
 
     Raises:
         InputError: As `load_model` does, or if the workload's code has changed or is missing.
@@ -110,7 +115,7 @@ def export_model(
     path: PathLike,
     step: int | None = None,
     *,
-    workload: PathLike | None = None,
+    workload: "PathLike | DefinedWorkload | None" = None,
     data_dir: PathLike | None = None,
 ) -> Path:
     """Writes the result of `load_model` to a safetensors file, and returns the file's path.
@@ -183,7 +188,7 @@ class _Trial:
         self,
         trial_dir: PathLike,
         step: int | None,
-        workload: PathLike | None,
+        workload: "PathLike | DefinedWorkload | None",
         data_dir: PathLike | None,
     ) -> None:
         from algorithmic_efficiency.checkpoint import evaluated
@@ -201,7 +206,8 @@ class _Trial:
         launch = next((n for n in launches if (folder / layout.metadata_name(n)).exists()), 0)
         self._flags = json_files.read(folder / layout.flags_name(launch), _Flags, limit_mib=16)
         self._metadata = json_files.read(folder / layout.metadata_name(launch), _Metadata)
-        self._given_workload = None if workload is None else str(_as_path("workload", workload))
+        is_named = workload is not None and not workloads.is_defined(workload)
+        self._given_workload = str(_as_path("workload", workload)) if is_named else workload
         self._given_data_dir = None if data_dir is None else str(_as_path("data_dir", data_dir))
 
         self.framework = self._flags.framework
@@ -247,14 +253,18 @@ class _Trial:
                 from algorithmic_efficiency.backends.pytorch import weights
 
                 stack.enter_context(weights.building_on_cpu())
-            config = self._config()
+            config = self._config(
+                stack.enter_context(workloads.in_this_process(self._find_workload()))
+            )
+            registry.forget_own_workloads()
+            registry.import_here(config.workload)
             rules = resolved_rules.resolve(config)
             spec = rules.spec
             if (spec.name, spec.source_hash) != (self.workload_name, self._workload_hash):
                 raise InputError(
                     f"{self._folder} trained {self.workload_name} with the source hash "
                     f"{self._workload_hash}, but {config.workload} is {spec.name} with the hash "
-                    f"{spec.source_hash}. Pass workload=FOLDER with the files as they were."
+                    f"{spec.source_hash}. Pass workload=FOLDER or FILE, with the code as they were."
                 )
             pipeline_class = registry.workload_module(spec, "data").Pipeline
             pipeline = pipeline_class(spec, context.open_data(config, spec))
@@ -262,9 +272,9 @@ class _Trial:
             workload_class = registry.workload_module(spec, f"{self.framework}_model").Workload
             return workload_class(pipeline, rules.goal, backend).build_model()
 
-    def _config(self) -> RunConfig:
+    def _config(self, workload: str) -> RunConfig:
         flags = dataclasses.asdict(self._flags)
-        flags["workload"] = self._find_workload()
+        flags["workload"] = workload
         flags["data_dir"] = self._given_data_dir or self._flags.data_dir
         return RunConfig(
             **flags,
@@ -277,22 +287,24 @@ class _Trial:
             experiment_name="unused",
         )
 
-    def _find_workload(self) -> str:
-        """Returns the value of --workload that names the trial's workload now."""
-        if self._workload_hash is None:
+    def _find_workload(self) -> Any:
+        """Returns the value of --workload that names the trial's workload now, or its object."""
+        if self._workload_hash is None or workloads.is_defined(self._given_workload):
             return self._given_workload or self.workload_name
         text = self._given_workload or self._metadata.workload_path
-        folder = text and text.removesuffix(f":{self.workload_name}")
+        folder = text and str(text).removesuffix(f":{self.workload_name}")
+        if folder and Path(folder).is_file():
+            return text
         if folder and Path(folder).is_dir():
             return f"{folder}:{self.workload_name}"
         whereabouts = f"which is not at {folder}" if folder else "and does not record where it is"
         raise InputError(
-            f"{self._folder} trained {self.workload_name} from a folder of your own, "
-            f"{whereabouts}. Pass workload=FOLDER."
+            f"{self._folder} trained {self.workload_name} from code of your own, "
+            f"{whereabouts}. Pass workload=FOLDER, its file, or the result of define_workload."
         )
 
 
-def _as_path(name: str, value: PathLike) -> Path:
+def _as_path(name: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{name} is {value!r:.100}. Give a path.")
     return Path(value).expanduser()

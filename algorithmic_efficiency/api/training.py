@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from algorithmic_efficiency.api import workloads
 from algorithmic_efficiency.api.results import Results
 from algorithmic_efficiency.api.signatures import takes_options_of
 from algorithmic_efficiency.config import RunConfig
@@ -59,8 +60,8 @@ def run(*, quiet: bool = False, **options: Any) -> Results:
     if (given := options.get("submission_path")) is not None:
         options["submission_path"] = str(submission := _submission(given))
         inline = submission if isinstance(submission, InlineSubmission) else None
-    config = RunConfig.from_keywords(options)
-    with terminal.reporting(quiet):
+    with terminal.reporting(quiet), workloads.in_this_process(options.get("workload")) as workload:
+        config = RunConfig.from_keywords(options | {"workload": workload})
         folders = runner.run(config, inline)
         return Results.of_trials(config.experiment_dir, folders)
 
@@ -109,7 +110,7 @@ def study(*, quiet: bool = False, **options: Any) -> Results:
         options["submissions"] = list(map(str, submissions))
         inline = {str(one): one for one in submissions if isinstance(one, InlineSubmission)}
     with terminal.reporting(quiet):
-        outcome = studies.run_study(options, inline)
+        outcome = studies.run_study(workloads.for_other_processes(options), inline)
         return Results.of_trials(outcome.folder, outcome.trial_folders)
 
 
@@ -140,7 +141,7 @@ def calibrate(*, quiet: bool = False, **options: Any) -> Path:
     """
     from algorithmic_efficiency.api import studies
 
-    config = CalibrationConfig.from_keywords(options)
+    config = CalibrationConfig.from_keywords(workloads.for_other_processes(options))
     with terminal.reporting(quiet):
         return studies.run_calibration(config)
 

@@ -1,6 +1,6 @@
 """Maps over nested lists, tuples, named tuples and mappings, without a framework."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -18,3 +18,20 @@ def map_leaves(function: Callable[[Any, str], Any], tree: Any, path: str = "") -
         items = [map_leaves(function, v, f"{path}[{index}]") for index, v in enumerate(tree)]
         return items if isinstance(tree, list) else tuple(items)
     return function(tree, path)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(lambda leaf, _: found.append(leaf), tree)
+    return found
+
+
+def combine(function: Callable[[Sequence[Any]], Any], trees: Sequence[Any]) -> Any:
+    """Returns the trees' common nesting, with `function` of all their leaves at each place."""
+    first = trees[0]
+    if isinstance(first, Mapping):
+        return {key: combine(function, [tree[key] for tree in trees]) for key in first}
+    if isinstance(first, list | tuple):
+        items = [combine(function, parts) for parts in zip(*trees, strict=True)]
+        return getattr(type(first), "_make", type(first))(items)
+    return function(trees)

@@ -1,6 +1,6 @@
 """Derives a parameter's type from its name, by AlgoPerf's rules for each framework."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from algorithmic_efficiency.spec import ParameterType as Type
@@ -49,11 +49,14 @@ def flax_type(parents: str, leaf: str) -> Type:
     if "embedding" in leaf or ("embedding" in parents and leaf == "kernel"):
         return Type.EMBEDDING
     if "attention" in parents:
-        if leaf == "kernel":
-            return _first_match(parents, _FLAX_PROJECTIONS)
-        others = {"bias": Type.ATTENTION_BIAS, "in_proj_weight": Type.ATTENTION_QKV}
-        return _first_match(leaf, others)
+        return flax_attention_type(parents, leaf)
     return Type.BIAS if is_bias else Type.WEIGHT
+
+
+def flax_attention_type(parents: str, leaf: str) -> Type:
+    if leaf == "kernel":
+        return _first_match(parents, _FLAX_PROJECTIONS)
+    return _first_match(leaf, {"bias": Type.ATTENTION_BIAS, "in_proj_weight": Type.ATTENTION_QKV})
 
 
 def pytorch_type(name: str) -> Type:
@@ -68,8 +71,24 @@ def pytorch_type(name: str) -> Type:
     if "embed" in name and "weight" in name:
         return Type.EMBEDDING
     if "attn" in name or "attention" in name:
-        return _first_match(name, _PYTORCH_ATTENTION)
+        return pytorch_attention_type(name)
     return Type.BIAS if is_bias else Type.WEIGHT
+
+
+def pytorch_attention_type(name: str) -> Type:
+    return _first_match(name, _PYTORCH_ATTENTION)
+
+
+def output_layer(calls: Sequence[tuple[str, int]], output_sizes: Sequence[int]) -> str:
+    """Returns the last layer whose matrix gives as many values as the model, or else the last.
+
+    Args:
+        calls: Each call of a layer with parameters, in order: the layer's name, and the size of its
+            result if it has a matrix, or else 0.
+        output_sizes: The size of each array that the model returns.
+    """
+    fitting = [name for name, size in calls if size in output_sizes]
+    return (fitting or [name for name, _ in calls] or [""])[-1]
 
 
 def _first_match(name: str, types: dict[str, Type]) -> Type:

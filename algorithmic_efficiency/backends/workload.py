@@ -26,6 +26,7 @@ class BaseWorkload(spec.Workload):
         self.train_mean, self.train_stddev = facts.train_mean, facts.train_stddev
         self.eval_batch_size = facts.eval_batch_size
         self.target_metric_name = goal.metric
+        self.higher_is_better = goal.higher_is_better
         self.validation_target_value = goal.validation_target
         self.test_target_value = goal.test_target
         self.max_allowed_runtime_sec = goal.budget_s

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import signal
 import sys
 import tempfile
@@ -17,10 +18,11 @@ from algorithmic_efficiency.check.watched_run import WatchedRun
 from algorithmic_efficiency.config import FRAMEWORKS, RunConfig
 from algorithmic_efficiency.config.tools import CheckConfig
 from algorithmic_efficiency.data import locate
-from algorithmic_efficiency.errors import InputError, require_extra, unknown_name
+from algorithmic_efficiency.errors import InputError, require_extra
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.loading import finding, registry
+from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 # The run goes through the whole schedule, and under self-tuning beyond it, as a long one does.
 _STEP_HINT = 400
@@ -32,27 +34,33 @@ _MAX_RANKS = 8
 def check(config: CheckConfig) -> bool:
     """Prints the result of every check in each framework, and returns True if all is well."""
     minis = {name: spec for name, spec in registry.workloads().items() if spec.bundled_data}
-    if config.workload not in minis:
-        raise unknown_name("mini workload", config.workload, minis)
-    targets = target.find(config)
+    workload = registry.absolute_workload(config.workload)
+    if workload is None or (workload in registry.workloads() and workload not in minis):
+        raise registry.unknown_workload("mini workload", config.workload, minis)
+    spec, frameworks = registry.workload(workload), registry.workload_frameworks(workload)
+    targets = [one for one in target.find(config) if one.framework in frameworks]
+    if not targets:
+        raise InputError(
+            f"{spec.name} has a model only in {', '.join(frameworks) or 'no framework'}. "
+            "Check a submission that is written for that, or choose another --workload."
+        )
+    config = dataclasses.replace(config, workload=workload)
     missing = {t.framework: error for t in targets if (error := _missing_library(t.framework))}
     if len(missing) == len(targets):
         raise next(iter(missing.values()))
-    mini = minis[config.workload]
 
     every: list[Result] = []
     with _scratch_folder() as scratch, Launcher(_environment(scratch)) as launcher:
         # On first use this makes the data, which must not count against the timeout.
-        locate.open_data(mini, registry.workload_module(mini, "prepare"), scratch)
+        if not spec.defined_at:
+            locate.open_data(spec, registry.workload_module(spec, "prepare"), scratch)
         for one in targets:
             tuning = f"first point of {one.space.origin}" if one.space else "self-tuning"
-            terminal.show(
-                terminal.plain(f"{one.source}: {one.framework}, {config.workload}, {tuning}")
-            )
+            terminal.show(terminal.plain(f"{one.source}: {one.framework}, {spec.name}, {tuning}"))
             if error := missing.get(one.framework):
                 found = dict.fromkeys(results.CHECKS, results.not_checked(str(error)))
             else:
-                found = _check_target(one, config, scratch, launcher)
+                found = _check_target(one, spec, config, scratch, launcher)
             terminal.show(results.describe(found) + "\n")
             every += found.values()
     terminal.show(results.tally(every))
@@ -60,9 +68,9 @@ def check(config: CheckConfig) -> bool:
 
 
 def _check_target(
-    one: Target, options: CheckConfig, scratch: Path, launcher: Launcher
+    one: Target, spec: WorkloadSpec, options: CheckConfig, scratch: Path, launcher: Launcher
 ) -> dict[str, Result]:
-    goal = rules.default_version(options.workload).goals[options.workload]
+    goal = spec.custom_goal or rules.default_version(spec.name).goals[spec.name]
     folder = scratch / one.framework
     config = RunConfig(
         submission_path=str(finding.for_other_processes(one.source)),
@@ -80,11 +88,17 @@ def _check_target(
         workload_options=(f"step_hint={_STEP_HINT}",),
         eval_period_steps=_EVAL_PERIOD_STEPS,
         # Out of reach, so that the run goes on to the end of its budget.
-        validation_target=1000.0 if goal.higher_is_better else -1.0,
+        validation_target=goal.sign * 1e30,
+        # A workload of the user's need not have a size that the devices divide.
+        batch_size=spec.batch_size and math.ceil(spec.batch_size / DEVICES) * DEVICES,
     )
     processes = DEVICES if one.framework == "pytorch" else 1
     watch = Watch(
-        config=config, folder=folder / "notes", ranks=processes, timeout_s=options.timeout
+        config=config,
+        workload_name=spec.name,
+        folder=folder / "notes",
+        ranks=processes,
+        timeout_s=options.timeout,
     )
     run = WatchedRun(watch, launcher)
     for note in run.notes("misnamed"):

@@ -14,6 +14,8 @@ TOO_MANY_COMPILATIONS = 8
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Watch:
     config: RunConfig
+    # `config` may have a path in its place.
+    workload_name: str
     # For the probe's notes, apart from the run's own files.
     folder: Path
     # The number of processes.
@@ -31,6 +33,10 @@ class Watch:
     def is_submissions(self, file: str) -> bool:
         """Returns whether a source file belongs to the submission."""
         path, folder = Path(file), Path(self.config.submission_path).parent
+        # A workload of the user's may lie beside the submission.
+        own = Path(self.config.workload.removesuffix(f":{self.workload_name}"))
+        if path.is_relative_to(own) and not Path(self.config.submission_path).is_relative_to(own):
+            return False
         if not path.is_relative_to(folder) or "site-packages" in path.relative_to(folder).parts:
             return False
         harness = Path(__file__).resolve().parent.parent

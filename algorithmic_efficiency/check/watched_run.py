@@ -41,7 +41,7 @@ class WatchedRun:
     @property
     def trial_folder(self) -> Path:
         config = self.watch.config
-        return layout.workload_folder(config, config.workload) / layout.trial_name(1)
+        return layout.workload_folder(config, self.watch.workload_name) / layout.trial_name(1)
 
     @property
     def steps(self) -> int:

@@ -67,10 +67,11 @@ def _check(flags: Flags) -> int:
     return 0 if runner.check(config) else 1
 
 
-def _list(_flags: Flags) -> None:
+def _list(flags: Flags) -> None:
     from algorithmic_efficiency.cli import listing
 
-    print(listing.describe_everything())
+    workload = ListConfig.from_keywords(flags).workload
+    print(listing.describe_workload(workload) if workload else listing.describe_everything())
 
 
 class Command(NamedTuple):

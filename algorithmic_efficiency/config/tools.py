@@ -64,7 +64,9 @@ class CheckConfig(Config):
     tuning_search_space: str | None = option(
         None, "A JSON file, whose first point is tried. By default, the one beside the submission."
     )
-    workload: str = option("mnist_mini", "The mini workload to train on.")
+    workload: str = option(
+        "mnist_mini", "The workload to train on: a mini, or the file or folder of your own."
+    )
     jax_layout: str = option(
         "auto",
         "With pmap, a JAX submission's arrays have a leading device axis. "
@@ -84,3 +86,7 @@ class ListConfig(Config):
     """Lists the workloads, with their targets and budgets, and the bundled algorithms."""
 
     command: ClassVar = "list"
+
+    workload: str | None = option(
+        None, "Show only this workload, with its options' defaults. It may be your own."
+    )

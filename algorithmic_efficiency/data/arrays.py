@@ -16,7 +16,7 @@ class ArrayPipeline(Pipeline):
 
     Args:
         spec: The workload.
-        prepared: Its data, with at least one example in each split.
+        prepared: Its data, with at least one example in each split. The test split is optional.
 
     Example:
         >>> from pathlib import Path
@@ -41,9 +41,10 @@ class ArrayPipeline(Pipeline):
 
     def __init__(self, spec: WorkloadSpec, prepared: Prepared) -> None:
         super().__init__(spec, prepared)
-        self._inputs = {s: prepared.array(f"{s}/{self.inputs_array}") for s in SPLITS}
-        self._targets = {s: prepared.array(f"{s}/{self.targets_array}") for s in SPLITS}
-        for split in SPLITS:
+        splits = [split for split in SPLITS if split != "test" or prepared.has_split(split)]
+        self._inputs = {s: prepared.array(f"{s}/{self.inputs_array}") for s in splits}
+        self._targets = {s: prepared.array(f"{s}/{self.targets_array}") for s in splits}
+        for split in splits:
             counts = len(self._inputs[split]), len(self._targets[split])
             if counts[0] != counts[1] or not counts[0]:
                 raise InputError(
@@ -56,7 +57,7 @@ class ArrayPipeline(Pipeline):
         return inputs
 
     def size(self, split: str) -> int:
-        return len(self._targets[split])
+        return len(self._targets.get(split, ()))
 
     def assemble(self, split: str, indices: np.ndarray, shard_size: int) -> Batch:
         return {

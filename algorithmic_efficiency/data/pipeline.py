@@ -79,6 +79,8 @@ class Pipeline(abc.ABC):
     # Set this if one core cannot make batches fast enough for a GPU. Then fill each shard through
     # `workers.each`, with code that releases the GIL.
     has_costly_examples = False
+    # False if making a batch draws from the global random generators, which the step also uses.
+    allows_threads = True
     # The harness sets this before training. No batch may depend on the number of workers.
     workers = Workers()
     # The global training batch size, for an `order` that depends on it. The harness sets this too.
@@ -90,7 +92,7 @@ class Pipeline(abc.ABC):
 
     @abc.abstractmethod
     def size(self, split: str) -> int:
-        """Returns the number of examples in the split."""
+        """Returns the number of examples in the split, or 0 if there is no test split."""
 
     def order(self, seed: int, epoch: int, offset: int) -> Iterator[np.ndarray]:
         """Yields one epoch's example indices, in one or more arrays, without the first `offset`."""

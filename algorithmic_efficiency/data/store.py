@@ -104,6 +104,9 @@ class Prepared:
     def names(self) -> list[str]:
         return list(self._arrays)
 
+    def has_split(self, split: str) -> bool:
+        return any(name.startswith(f"{split}/") for name in self._arrays)
+
     def array(self, name: str) -> np.ndarray:
         """Returns the read-only, memory-mapped array with this name."""
         if name not in self._arrays:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.errors import InputError, require_extra
-from algorithmic_efficiency.launch import fork_server, tasks
+from algorithmic_efficiency.io import processes
+from algorithmic_efficiency.launch import tasks
 from algorithmic_efficiency.launch.local import Job
 from algorithmic_efficiency.results.layout import TrialPath
 
@@ -63,7 +64,7 @@ class _SlurmTask:
             self._job.write_command()
         with self._job.output.open("a") as output:
             child = subprocess.Popen(
-                fork_server.python_command(tasks.run_task_from_stdin),
+                processes.python_command(tasks.run_task_from_stdin),
                 env={**os.environ, "JAX_NUM_CPU_DEVICES": str(self._devices)},
                 stdin=subprocess.PIPE,
                 stdout=output,

@@ -8,7 +8,7 @@ from algorithmic_efficiency.compat import sources
 from algorithmic_efficiency.config import FRAMEWORKS
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import text
-from algorithmic_efficiency.loading import finding, named
+from algorithmic_efficiency.loading import finding, named, registry
 from algorithmic_efficiency.loading.finding import Source
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.loading.named import NamedOptimizer
@@ -23,12 +23,15 @@ _TRAINS_WITH_JAX = {"jax.grad", "jax.value_and_grad", "jax.jit", "jax.pmap"}
 _IMPORT = re.compile(rb"^[ \t]*(?:import|from) +(\w+)", re.MULTILINE)
 
 
-def choose(flag: str, submissions: Sequence[str | InlineSubmission]) -> str:
+def choose(
+    flag: str, submissions: Sequence[str | InlineSubmission], workloads: Sequence[str] = ()
+) -> str:
     """Returns the framework to train in, and raises InputError if there is no single one.
 
     Args:
-        flag: --framework. With "auto", any submission that has only one framework settles it.
+        flag: --framework. With "auto", any submission or workload that has only one settles it.
         submissions: Each as --submission_path takes it, or a submission without a file.
+        workloads: Each as --workload takes it.
     """
     if flag != "auto":
         for given in submissions:
@@ -45,6 +48,12 @@ def choose(flag: str, submissions: Sequence[str | InlineSubmission]) -> str:
             f"The submissions are written for different frameworks: {sides}. All train in one, so "
             "give each framework an --experiment_dir of its own."
         )
+    for workload in workloads:
+        if len(names := registry.workload_frameworks(workload)) == 1:
+            settled_by.setdefault(names[0], f"the workload {workload}")
+    if len(settled_by) > 1:
+        sides = ", and ".join(f"{given} for {name}" for name, given in settled_by.items())
+        raise InputError(f"These are written for different frameworks: {sides}. Change one.")
     if not settled_by:
         raise InputError(
             f"Missing --framework, which does not follow from {', '.join(map(str, submissions))}. "

@@ -11,6 +11,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from algorithmic_efficiency.defined import examples
 from algorithmic_efficiency.loading import source_hash, user_code
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
@@ -35,9 +36,15 @@ class InlineCode:
     text: str
 
 
-def examine(functions: Mapping[str, Any], also_runs_in: str) -> InlineCode:
-    """Walks the functions. `also_runs_in` is the file whose code unpickles them elsewhere."""
-    walk = _Walk()
+def examine(
+    functions: Mapping[str, Any], also_runs_in: str, *, hashes_arrays: bool = False
+) -> InlineCode:
+    """Walks the functions. `also_runs_in` is the file whose code unpickles them elsewhere.
+
+    `hashes_arrays` is for code that may refer to a whole dataset. It is far quicker with large
+    arrays, but gives other hashes than those that submissions have recorded.
+    """
+    walk = _Walk(hashes_arrays)
     hashed = source_hash.of_bytes(walk.describe(dict(functions)))
     texts = ("".join(linecache.getlines(file)) for file in walk.files)
     return InlineCode(
@@ -50,7 +57,8 @@ def examine(functions: Mapping[str, Any], also_runs_in: str) -> InlineCode:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, hashes_arrays: bool = False) -> None:
+        self._hashes_arrays = hashes_arrays
         self.files: dict[str, None] = {}
         self.modules: set[str] = set()
         self.imports: set[str] = set()
@@ -98,6 +106,8 @@ class _Walk:
         if "__wrapped__" in dir(value):
             return [value.__wrapped__]
         if hasattr(value, "__array__") and hasattr(value, "tolist"):
+            if self._hashes_arrays and (hashed := examples.hash_of_array(value)):
+                return [hashed]
             return [str(getattr(value, "dtype", "")), repr(value.tolist())]
         try:
             reduced = value.__reduce_ex__(4)

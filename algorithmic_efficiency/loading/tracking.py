@@ -75,10 +75,12 @@ class Tracker:
         self._folders[owner] = folder.resolve()
         _install_audit_hook()
 
-    def watch_functions(self, files: Iterable[str], imports: Iterable[str]) -> None:
-        """The same for a submission without a file: where its code lies, and what it imports."""
-        self._owners |= dict.fromkeys(files, "submission")
-        self._note_imports("submission", imports)
+    def watch_functions(
+        self, files: Iterable[str], imports: Iterable[str], owner: Owner = "submission"
+    ) -> None:
+        """The same for code without a folder of its own: where it lies, and what it imports."""
+        self._owners |= dict.fromkeys(files, owner)
+        self._note_imports(owner, imports)
         _install_audit_hook()
 
     def ignore_output(self, folder: Path) -> None:

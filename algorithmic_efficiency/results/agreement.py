@@ -71,7 +71,7 @@ def with_summary(log: EvalLog, summary: Mapping[str, Any]) -> str | None:
         return f"{said} that the trial ended at step {last_step:.0f}, and the log goes on after it"
     if (best := number("best_validation_value")) is not None:
         finite = log.values[np.isfinite(log.values)]
-        own = finite.max if rules.higher_is_better(log.metric) else finite.min
+        own = finite.max if _goal(log, summary).higher_is_better else finite.min
         if not finite.size or not _is_close(own(), best):
             return f"{said} that the best value was {best:.6g}, which is not the log's best"
     if summary.get("evaluation_checksum") and summary["evaluation_checksum"] != checksum(log):
@@ -79,13 +79,24 @@ def with_summary(log: EvalLog, summary: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _first_hit(log: EvalLog, summary: Mapping[str, Any]) -> float | None:
-    """Returns the steps after which the log meets the target that the summary names, if it does."""
+def _goal(log: EvalLog, summary: Mapping[str, Any]) -> rules.Goal:
+    """Returns a goal with the target and the direction that the summary names."""
     recorded = summary.get("identity")
     identity = identity_v1.with_stable_keys(recorded) if isinstance(recorded, dict) else {}
-    if not isinstance(target := identity.get("validation_target"), int | float):
-        return None
-    meets = rules.goal_in_steps(log.metric, target, steps=1, eval_period=1).meets_target(log.values)
+    target = identity.get("validation_target")
+    rises = identity.get("higher_is_better", rules.higher_is_better(log.metric))
+    return rules.goal_in_steps(
+        log.metric,
+        target if isinstance(target, int | float) else None,
+        steps=1,
+        eval_period=1,
+        better="higher" if rises else "lower",
+    )
+
+
+def _first_hit(log: EvalLog, summary: Mapping[str, Any]) -> float | None:
+    """Returns the steps after which the log meets the target that the summary names, if it does."""
+    meets = _goal(log, summary).meets_target(log.values)
     return float(log.steps[meets.argmax()]) if meets.any() else None
 
 

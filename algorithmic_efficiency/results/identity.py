@@ -30,6 +30,7 @@ class Identity(TypedDict, total=False):
     batch_size: int | None
 
     metric: str
+    higher_is_better: bool
     validation_target: float | None
     test_target: float | None
     budget_s: int | float | None
@@ -69,6 +70,7 @@ _LABELS = {
     "data_hash": "the data's content hash",
     "batch_size": "the batch size",
     "metric": "the metric",
+    "higher_is_better": "whether a higher value is better",
     "validation_target": "the validation target",
     "test_target": "the test target",
     "budget_s": "the budget in seconds",
@@ -89,6 +91,8 @@ _UNKNOWN = object()
 _DEFAULTS: dict[str, Any] = {
     "skip_evals": False,
     "hparams": [],
+    # Earlier releases left it to the metric and the workload's source, which are compared.
+    "higher_is_better": _UNKNOWN,
     # These are missing only from a version-1 trial that has lost its metadata file.
     **dict.fromkeys(identity_v1.KEYS_IN_METADATA, _UNKNOWN),
 }
@@ -108,6 +112,7 @@ def of_task(spec: WorkloadSpec, goal: Goal, eval_splits: Sequence[str]) -> Ident
     return Identity(
         workload_hash=spec.source_hash,
         metric=goal.metric,
+        higher_is_better=goal.higher_is_better,
         validation_target=goal.validation_target,
         test_target=goal.test_target,
         budget_s=goal.budget_s,

@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import files, json_files
@@ -15,7 +15,7 @@ from algorithmic_efficiency.results import identity_v1, layout, metadata, stored
 from algorithmic_efficiency.results import summary as summaries
 from algorithmic_efficiency.results.dependencies import CODE_CHANGED, Dependency
 from algorithmic_efficiency.results.trial_folders import natural_order
-from algorithmic_efficiency.rules import RULESETS
+from algorithmic_efficiency.rules import RULESETS, higher_is_better
 
 _SIDE_FILE = re.compile(r"(meta_data|flags)_\d+\.json|(hparams|summary)\.json")
 
@@ -43,6 +43,8 @@ class Record:
     workload: str | None = None
     framework: str | None = None
     metric: str | None = None
+    # Only where the metric's name implies the other direction.
+    better: Literal["higher", "lower"] | None = None
     target: float | None = None
     budget_s: float | None = None
     budget_steps: float | None = None
@@ -116,6 +118,7 @@ def read(folder: Path, names: Iterable[str]) -> SideFiles:
         workload=_text(meta, "workload.name") or _text(flags, "workload"),
         framework=_text(meta, "framework") or _text(flags, "framework"),
         metric=_text(facts, "workload.target_metric_name"),
+        better=_better(facts),
         target=_number(facts, "workload.validation_target_value"),
         budget_s=_number(facts, "workload.max_allowed_runtime_sec"),
         budget_steps=_number(facts, "workload.budget_steps"),
@@ -155,8 +158,19 @@ def _as_metadata(identity: dict[str, Any]) -> dict[str, Any]:
     names = identity_v1.KEYS_IN_METADATA | {
         "validation_target": "workload.validation_target_value",
         "step_hint": "workload.step_hint",
+        "higher_is_better": "workload.higher_is_better",
     }
     return {"harness": metadata.HARNESS} | {names.get(k, k): v for k, v in identity.items()}
+
+
+def _better(facts: dict[str, Any]) -> Literal["higher", "lower"] | None:
+    metric, rises = (
+        _text(facts, "workload.target_metric_name"),
+        facts.get("workload.higher_is_better"),
+    )
+    if not metric or not isinstance(rises, bool) or rises == higher_is_better(metric):
+        return None
+    return "higher" if rises else "lower"
 
 
 def _seed(summary: dict[str, Any], facts: dict[str, Any], flags: dict[str, Any]) -> int | None:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-# A metric's direction follows from the last word of its name, so that a log is enough to tell it.
+# Unless a goal says which way is better, the last word of its metric's name does.
 FALLING = ("loss", "error", "wer", "ppl")
 RISING = ("accuracy", "precision", "score", "ssim", "bleu")
 
@@ -145,7 +145,14 @@ class Goal:
     hits = meets_target
 
 
-def goal_in_steps(metric: str, target: float | None, *, steps: int, eval_period: int) -> Goal:
+def goal_in_steps(
+    metric: str,
+    target: float | None,
+    *,
+    steps: int,
+    eval_period: int,
+    better: Literal["higher", "lower"] | None = None,
+) -> Goal:
     """Returns a goal with a budget in steps, whose result does not depend on the machine's speed.
 
     Args:
@@ -153,6 +160,7 @@ def goal_in_steps(metric: str, target: float | None, *, steps: int, eval_period:
         target: The value to reach, or None.
         steps: The budget, which is also the step hint.
         eval_period: The steps between evaluations.
+        better: "higher" or "lower", for a metric whose name does not imply its direction.
 
     Example:
         >>> goal_in_steps("accuracy", 0.95, steps=2000, eval_period=50).budget
@@ -168,4 +176,5 @@ def goal_in_steps(metric: str, target: float | None, *, steps: int, eval_period:
         step_hint=steps,
         budget_steps=steps,
         eval_period_steps=eval_period,
+        better=better,
     )

@@ -263,7 +263,10 @@ def _completed(path: Path, name: str, entry: Entry, usual: Goal | None) -> Entry
     if not metric:
         problem = f'{name!r} is not a workload of the benchmark, so it needs a "metric"'
         raise _malformed(path, problem)
-    metric = metric.lower().removeprefix("validation/")
+    metric = re.sub("(?i)^validation/", "", metric)
+    # The name of a user's own metric keeps its case.
+    if usual or metric.lower() in (*official_goals.METRICS, "loss"):
+        metric = metric.lower()
     better = (entry.better or "").strip().lower()
     if not better and metric in official_goals.METRICS:
         better = "higher" if higher_is_better(metric) else "lower"

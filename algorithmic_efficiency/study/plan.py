@@ -11,7 +11,7 @@ from typing import Any
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.config.study import ManyTrialsOptions
-from algorithmic_efficiency.errors import InputError, unknown_name
+from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.loading import finding, frameworks, registry
 from algorithmic_efficiency.loading.inline import InlineSubmission
@@ -141,7 +141,7 @@ def make_plan(
     unnamed = [finding.split_name(one)[1] for one in submissions]
     shared = dataclasses.replace(
         shared,
-        framework=frameworks.choose(shared.framework, unnamed),
+        framework=frameworks.choose(shared.framework, unnamed, texts),
         benchmark_version=version.name,
         **paths,
     )
@@ -173,7 +173,8 @@ def _expand_suites(texts: Sequence[str], version_name: str | None) -> list[str]:
         elif workload := registry.absolute_workload(text):
             expanded.append(workload)
         else:
-            raise unknown_name("workload or suite", text, [*rules.SUITES, *registry.workloads()])
+            choices = [*rules.SUITES, *registry.workloads()]
+            raise registry.unknown_workload("workload or suite", text, choices)
     return list(dict.fromkeys(expanded))
 
 

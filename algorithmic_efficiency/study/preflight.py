@@ -18,7 +18,7 @@ from algorithmic_efficiency.launch.exit_status import exit_status_of
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.launch.slots import Slot
 from algorithmic_efficiency.launch.tasks import RunTask
-from algorithmic_efficiency.loading import finding, registry, submission
+from algorithmic_efficiency.loading import finding, registry, submission, workload_file
 from algorithmic_efficiency.loading.tracking import Tracker
 from algorithmic_efficiency.results import identity
 from algorithmic_efficiency.results.dependencies import Dependencies, Owner, SharedDependencies
@@ -55,6 +55,8 @@ def identify_workloads(plan: StudyPlan, may_convert: bool) -> dict[str, Identity
 
 
 def _needs_conversion(spec: WorkloadSpec, config: RunConfig) -> bool:
+    if spec.defined_at:
+        return False
     preparer = registry.workload_module(spec, "prepare")
     recipe, data_dir = preparer.RECIPES[spec.dataset], Path(config.data_dir)
     if isinstance(recipe, External):
@@ -71,6 +73,8 @@ def _needs_conversion(spec: WorkloadSpec, config: RunConfig) -> bool:
 class _Inspection:
     source_hash: str
     warnings: list[str]
+    # Of the defined workloads, as that process has imported them.
+    data_hashes: dict[str, str]
 
 
 def identify_submission(
@@ -87,6 +91,8 @@ def identify_submission(
         if not answer.exists():
             raise InputError(f"{competitor.name} cannot run: {_error_tail(output)}")
         found = json_files.read(answer, _Inspection)
+        for workload, data_hash in found.data_hashes.items():
+            workload_file.check_data_repeats(workload, data_hash)
         for warning in found.warnings:
             _log.warning("%s: %s", competitor.name, warning)
         return Identity(
@@ -96,7 +102,7 @@ def identify_submission(
 
 def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> None:
     """Runs in that other process, and writes an `_Inspection` to `answer`."""
-    config, warnings = run.config, []
+    config, warnings, hashes = run.config, [], {}
     with RunProcess(config, os.environ) as process:
         # A submission may ask about its run while it is being imported.
         process.start_backend()
@@ -104,7 +110,10 @@ def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> No
         Provenance(process.tracker, None).watch_submission(source, config)
         functions = submission.load(source)
         for workload in workloads:
+            process.import_workload(workload)
             spec = resolved_rules.resolve(dataclasses.replace(config, workload=workload)).spec
+            if spec.defined_at:
+                hashes[spec.defined_at] = workload_file.description(spec.defined_at).data_hash
             size, stages = functions.batch_size(spec), functions.pipeline_stages(spec)
             if ranks % stages or size % (ranks // stages):
                 raise InputError(
@@ -113,7 +122,7 @@ def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> No
                 )
             if not config.batch_size and (warning := describe_ignored_batch_size(functions, spec)):
                 warnings.append(warning)
-    json_files.write(answer, vars(_Inspection(functions.source_hash, warnings)))
+    json_files.write(answer, vars(_Inspection(functions.source_hash, warnings, hashes)))
 
 
 def code_folders(plan: StudyPlan) -> Iterator[tuple[Owner, str, Path | None]]:

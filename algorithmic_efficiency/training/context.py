@@ -16,8 +16,9 @@ from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate, prefetch, test_set
 from algorithmic_efficiency.data.pipeline import Pipeline
 from algorithmic_efficiency.data.store import Prepared
+from algorithmic_efficiency.defined.pipeline import OwnData
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.loading import registry, submission
+from algorithmic_efficiency.loading import registry, submission, workload_file
 from algorithmic_efficiency.loading.finding import Source
 from algorithmic_efficiency.loading.submission import Submission
 from algorithmic_efficiency.results import identity, layout
@@ -80,6 +81,8 @@ class RunContext:
         """Returns how many threads may make batches. All ranks must call this together."""
         own = prefetch.own_cores()
         share = prefetch.default_workers(own, self.backend.gather(own))
+        if not self.pipeline.allows_threads:
+            return 0
         if self.config.input_workers is not None:
             return self.config.input_workers
         # On a CPU, a thread would only take time from the step.
@@ -115,6 +118,9 @@ class RunContext:
 
 def open_data(config: RunConfig, spec: WorkloadSpec) -> Prepared:
     """Opens the workload's data, with its separate test set if the run evaluates one."""
+    if spec.defined_at:
+        registry.check_framework(spec, config.framework)
+        return OwnData(workload_file.description(spec.defined_at).data_hash)
     preparer = registry.workload_module(spec, "prepare")
     data_dir = Path(config.data_dir).expanduser()
     prepared = locate.open_data(spec, preparer, data_dir, vars(config))

@@ -20,7 +20,7 @@ from algorithmic_efficiency.training.resolved_rules import ResolvedRules
 
 _BAR_PERIOD_S = 0.25
 _LINE_PERIOD_S = 60
-_SHORT_NAMES = {"mean_average_precision": "mAP"}
+_SHORT_NAMES = {"mean_average_precision": "mAP", "loss": "validation loss"}
 
 _log = logging.getLogger(__name__)
 

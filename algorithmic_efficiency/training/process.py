@@ -81,6 +81,12 @@ class RunProcess:
         self._undo.enter_context(current.run_of(self._config.framework, backend))
         return backend
 
+    def import_workload(self, workload: str) -> None:
+        """Imports a defined workload. Its file may make arrays, so the devices are chosen first."""
+        if registry.is_defined(workload):
+            self.start_backend()
+            registry.import_here(workload)
+
     def silence_unless_reporting(self) -> None:
         """Call this once the submission is loaded, since its pipeline stages pick who reports."""
         self._set_log_level(self.start_backend().reports)

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from algorithmic_efficiency.config import FRAMEWORKS, RunConfig
-from algorithmic_efficiency.loading import finding, registry
+from algorithmic_efficiency.loading import finding, registry, workload_file
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.loading.tracking import Tracker
 from algorithmic_efficiency.results import dependencies, layout, metadata
@@ -31,6 +31,9 @@ class Provenance:
         registry.forget_own_workloads()
         if folder := registry.own_workload_folder(workload):
             self.tracker.watch_folder("workload", folder)
+        elif registry.is_defined(workload):
+            # Its folder may be the submission's too, so only what it imports counts as its own.
+            self.tracker.watch_functions([workload_file.__file__], (), "workload")
 
     def watch_submission(self, source: finding.Source, config: RunConfig) -> None:
         """Call this before the submission is imported."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.io import json_files
-from algorithmic_efficiency.loading import registry
+from algorithmic_efficiency.loading import registry, workload_file
 from algorithmic_efficiency.results import agreement, layout, metadata, trial_log
 from algorithmic_efficiency.results.eval_log import EvalLog
 from algorithmic_efficiency.results.summary import Status, Summary
@@ -102,7 +102,7 @@ class TrialRecords:
         json_files.write(folder / layout.flags_name(self.launch), flags)
         facts = context.metadata(workload) | metadata.describe_system()
         facts |= {"rng_seed": summary.rng_seed, "trial_seed": summary.seed}
-        if context.rules.spec.source_hash:
+        if context.rules.spec.source_hash and not workload_file.is_held(context.config.workload):
             facts["workload_path"] = registry.absolute_workload(context.config.workload)
         json_files.write(folder / layout.metadata_name(self.launch), facts)
         return {**flags, **facts, **(summary.hyperparameters or {})}

@@ -12,6 +12,7 @@ from algorithmic_efficiency.config import EVAL_SPLITS, RunConfig
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.rules import Budget, Goal, targets_file
+from algorithmic_efficiency.training import model_options
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 # How often a run with --steps evaluates, besides after its first step.
@@ -127,16 +128,8 @@ def _apply_workload_options(
         name, _, text = (part.strip() for part in option.partition("="))
         if name not in current:
             raise unknown_name(f"option of {spec.name}", name, current)
-        if isinstance(current[name], str):
-            changes[name] = text
-        elif type(current[name]) in (bool, float):
-            raise InputError(f"{name} cannot be set by --workload_options. Add a variant for it.")
-        elif text.isdecimal() and len(text) < 10 and int(text) > 0:
-            changes[name] = int(text)
-        else:
-            raise InputError(
-                f"--workload_options has {option!r}. Write {name}=N with a whole number above 0."
-            )
+        is_own = spec.source_hash is not None and name != "step_hint"
+        changes[name] = model_options.parse(name, text, current[name], is_own=is_own)
     if steps := changes.pop("step_hint", None):
         goal = goal.with_steps(step_hint=steps)
     return dataclasses.replace(spec, model=dataclasses.replace(spec.model, **changes)), goal

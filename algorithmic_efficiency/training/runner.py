@@ -46,11 +46,13 @@ def run(
         Interrupted: After a signal, once the running trial has saved a checkpoint.
     """
     given = inline or config.submission_path
-    config = dataclasses.replace(config, framework=frameworks.choose(config.framework, [given]))
+    framework = frameworks.choose(config.framework, [given], [config.workload])
+    config = dataclasses.replace(config, framework=framework)
     config.check_installed()
     with RunProcess(config, os.environ) as process:
         code = Provenance(process.tracker, study)
         code.watch_workload(config.workload)
+        process.import_workload(config.workload)
         # What needs no framework is checked first, so that a typing mistake costs no wait.
         rules = resolved_rules.resolve(config)
         source = finding.find_source(given, config.framework)

@@ -55,7 +55,9 @@ def label_parameters(workload: spec.Workload, params: Tree) -> Tree:
     """Returns "hidden" for each hidden matrix and "other" for the rest, for `optax.partition`."""
 
     def label(path: Any, param: jax.Array, kind: spec.ParameterType) -> str:
-        name, is_output = jax.tree_util.keystr(path), workload.is_output_params(path[0].key)
+        # The output layer of a user's model may lie inside other modules.
+        layers = {path[0].key, "/".join(part.key for part in path[:-1])}
+        name, is_output = jax.tree_util.keystr(path), any(map(workload.is_output_params, layers))
         is_hidden = user_settings.is_hidden_matrix(name, kind, param.ndim, is_output)
         return "hidden" if is_hidden else "other"
 

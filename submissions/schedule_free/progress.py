@@ -10,7 +10,7 @@ import logging
 import math
 from typing import Any
 
-from algorithmic_efficiency import rules, spec
+from algorithmic_efficiency import spec
 
 from .settings import ScheduleFreeSettings
 
@@ -58,7 +58,7 @@ class Progress:
         self.evaluations_seen = len(eval_results)
         metric = workload.target_metric_name
         key = f"validation/{metric}"
-        sign = 1 if rules.higher_is_better(metric) else -1
+        sign = 1 if workload.higher_is_better else -1
         scores = [sign * result[key] for _, result in eval_results if key in result]
         if len(scores) < 4:
             return False

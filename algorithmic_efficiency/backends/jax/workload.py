@@ -61,6 +61,12 @@ class JaxWorkload(BaseWorkload):
         inputs = self.pipeline.assemble("train", np.arange(1), 1)["inputs"]
         return jax.tree.map(jnp.asarray, inputs), 0.0
 
+    def _initialize(self, key: jax.Array) -> Any:
+        return self._model.init(key, *self._init_arguments())
+
+    def _parameter_types(self, shapes: Any) -> Any:
+        return parameters.flax_types(shapes)
+
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
         # This runs once, and on a CPU full optimization of the initializers takes many seconds.
         # JAX refuses compiler options inside a submission's own jit or eval_shape.
@@ -71,12 +77,12 @@ class JaxWorkload(BaseWorkload):
 
         @functools.partial(jax.jit, out_shardings=sharding.replicated(), compiler_options=options)
         def init(key: jax.Array) -> Any:
-            return self._model.init(key, *self._init_arguments())
+            return self._initialize(key)
 
         variables = init(rng)
         params = variables.pop("params")
         shapes = jax.tree.map(lambda leaf: spec.ShapeTuple(leaf.shape), params)
-        self._shapes_and_types = shapes, parameters.flax_types(shapes)
+        self._shapes_and_types = shapes, self._parameter_types(shapes)
         return params, variables or None
 
     def place(self, batch: Batch) -> Batch:

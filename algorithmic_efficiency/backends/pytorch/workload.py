@@ -102,11 +102,16 @@ class PyTorchWorkload(BaseWorkload):
         try:
             with torch.set_grad_enabled(training and torch.is_grad_enabled()):
                 inputs = augmented_and_preprocessed_input_batch["inputs"]
-                return params(inputs, self._dropout_rate(mode, dropout_rate)), None
+                return self._call_model(
+                    params, inputs, self._dropout_rate(mode, dropout_rate)
+                ), None
         finally:
             # For a submission that calls the module itself, to recompute the statistics.
             for layer in norms:
                 layer.track_running_stats, layer.training = True, training
+
+    def _call_model(self, model: Any, inputs: Any, dropout_rate: Any) -> Any:
+        return model(inputs, dropout_rate)
 
     def check_can_evaluate(self, params: spec.ParameterContainer) -> None:
         if self.device_mesh is None:

@@ -1,0 +1,31 @@
+"""A workload in one file: an MLP learns to classify points as a fixed random network does."""
+
+import numpy as np
+from torch import nn
+
+from algorithmic_efficiency import api
+
+
+def mlp(width=64):
+    return nn.Sequential(
+        nn.Linear(16, width),
+        nn.ReLU(),
+        nn.Linear(width, width),
+        nn.ReLU(),
+        nn.Linear(width, 10),
+    )
+
+
+random = np.random.RandomState(0)
+x = random.normal(size=(52_000, 16))
+y = (np.tanh(x @ random.normal(0, 0.5, (16, 32))) @ random.normal(size=(32, 10))).argmax(axis=1)
+
+workload = api.define_workload(
+    mlp,
+    train=(x[2000:], y[2000:]),
+    validation=(x[:2000], y[:2000]),
+    loss="cross_entropy",
+    batch_size=64,
+    steps=400,
+    name="teacher",
+)
