@@ -14,7 +14,8 @@ MAX_CHARACTERS = 100_000
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _PIECE = re.compile(r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.""", re.DOTALL)
-_BARE_WORD = re.compile(r"[^\W\d][\w.+/-]*")
+# With a colon, it may be MODULE:NAME.
+_BARE_WORD = re.compile(r"[^\W\d][\w.+/:-]*")
 
 
 def split(text: str, flag: str) -> list[str]:

@@ -72,7 +72,8 @@ def _supplied_arguments(function: Any, label: str) -> list[str]:
             "function that takes the parameters and `lr`, and returns an optimizer."
         )
     first, *others = parameters
-    if "optimizer" in first.name:
+    annotation = getattr(first.annotation, "__name__", str(first.annotation))
+    if "optimizer" in first.name or annotation.endswith("Optimizer"):
         raise InputError(
             f"{label} wraps another optimizer. Write a function that takes the parameters and "
             "`lr`, and returns the wrapper. Then name that, as FILE.py:FUNCTION."
@@ -137,13 +138,21 @@ def _split_for(function: Any) -> str:
     if isinstance(function, type) and issubclass(function, torch.optim.Muon):
         return "adamw"
     # Muon's reference implementation reads this key of each group, and its relatives follow it.
-    own = [one for one in getattr(function, "__mro__", ()) if one.__module__ != "builtins"]
-    for one in own:
-        for method in (vars(one).get(name) for name in ("__init__", "step")):
-            code = getattr(inspect.unwrap(method), "__code__", None) if method else None
-            if code and "use_muon" in code.co_consts and "use_muon" not in code.co_varnames:
-                return "use_muon"
-    return "none"
+    methods = [
+        inspect.unwrap(vars(one)[name])
+        for one in getattr(function, "__mro__", ())
+        for name in vars(one).keys() & {"__init__", "step"}
+    ]
+    codes = [method.__code__ for method in methods if inspect.isfunction(method)]
+    return "use_muon" if any(map(_reads_use_muon, codes)) else "none"
+
+
+def _reads_use_muon(code: types.CodeType) -> bool:
+    if "use_muon" in code.co_varnames:
+        # It has an argument of that name, and so makes the groups itself.
+        return False
+    inner = [one for one in code.co_consts if isinstance(one, types.CodeType)]
+    return "use_muon" in code.co_consts or any(map(_reads_use_muon, inner))
 
 
 def _refuses_no_closure(function: Any) -> bool:
