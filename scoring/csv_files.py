@@ -1,16 +1,13 @@
 """The official scorer's CSV files, and ours in the same form."""
 
-import csv
-import io
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from algorithmic_efficiency.io.terminal import plain
-
 from . import profiles
+from .csv_text import as_csv
 from .leaderboard import Leaderboard
 from .times import WorkloadResult
 
@@ -32,32 +29,13 @@ _SUMMARY_HEADER = (
 )
 
 
-def _field(value: object) -> object:
-    if isinstance(value, str):
-        text = plain(value)
-        # A spreadsheet would run these as formulas.
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return "" if isinstance(value, float) and math.isnan(value) else value
-
-
-def _csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    out = io.StringIO()
-    minimal = csv.writer(out, lineterminator="\n")
-    quoting = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    for row in (header, *rows):
-        # Where the list separator is a semicolon, an unquoted one would start a new cell.
-        risky = any(isinstance(value, str) and ";" in value for value in row)
-        (quoting if risky else minimal).writerow(map(_field, row))
-    return out.getvalue()
-
-
 def summaries(board: Leaderboard) -> Iterator[tuple[str, str]]:
     """Yields each submission's name and its table of trials."""
     rows: dict[str, list[list[object]]] = defaultdict(list)
     for (submission, _), result in board.results.items():
         rows[submission] += _summary_rows(result)
     for name in board.pool.submissions:
-        yield name, _csv(_SUMMARY_HEADER, ([i, *row] for i, row in enumerate(rows[name])))
+        yield name, as_csv(_SUMMARY_HEADER, ([i, *row] for i, row in enumerate(rows[name])))
 
 
 def _increases(columns: list[np.ndarray]) -> np.ndarray:
@@ -99,7 +77,7 @@ def _summary_rows(result: WorkloadResult) -> list[list[object]]:
 
 def times(board: Leaderboard, unit: str) -> str:
     workloads = sorted(board.benchmark.counted)
-    return _csv(
+    return as_csv(
         ["submission", *workloads],
         (
             [name, *(board.median(name, workload, unit) for workload in workloads)]
@@ -109,12 +87,12 @@ def times(board: Leaderboard, unit: str) -> str:
 
 
 def scores(board: Leaderboard) -> str:
-    return _csv(["submission", "score"], ([s.submission, s.score] for s in board.ranking))
+    return as_csv(["submission", "score"], ([s.submission, s.score] for s in board.ranking))
 
 
 def performance_profiles(board: Leaderboard) -> str:
     taus = profiles.taus()
-    return _csv(
+    return as_csv(
         ["submission", *taus.tolist()],
         (
             [s.submission, *profiles.profile(np.array(list(s.ratios.values())), taus).tolist()]
@@ -125,7 +103,7 @@ def performance_profiles(board: Leaderboard) -> str:
 
 def speedups(board: Leaderboard) -> str:
     unit, baseline = board.config.score_on, board.baseline or ""
-    return _csv(
+    return as_csv(
         ["submission", "baseline", "workload", unit, f"baseline_{unit}", "ratio", "ratio_is"],
         (
             [

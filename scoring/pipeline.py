@@ -37,10 +37,10 @@ def run(config: ScoreConfig) -> Leaderboard:
     board, parsed = _score(config)
     written = set()
     for name, content in _outputs(board):
-        _write(config.output_path / name, content)
+        write_output(config.output_path / name, content)
         written.add(name)
     if config.save_path:
-        _write(config.save_path, parsed)
+        write_output(config.save_path, parsed)
 
     for kind, items in board.findings:
         # The note on intervals, or on the missing competitor, already covers a single study.
@@ -132,7 +132,7 @@ def _outputs(board: Leaderboard) -> Iterator[tuple[str, str | bytes]]:
         yield REPORT, report.render(board, drawn)
 
 
-def _write(path: Path, content: str | bytes) -> None:
+def write_output(path: Path, content: str | bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())

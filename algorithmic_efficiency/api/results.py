@@ -32,7 +32,8 @@ class Results:
     Each table has the columns `submission`, `study`, `workload`, `framework`, `trial`, `seed` (the
     trial's own), `rng_seed` (the run's base seed), `folder`, and each hyperparameter by its name.
     Where a table has another column of that name, the hyperparameter is `hyperparameters/NAME`. A
-    logged column with one of the names above is `logged/NAME`.
+    logged column with one of the names above is `logged/NAME`. A sweep's trials also have `steps`,
+    `batch_size`, and their value on each axis.
 
     The tables show the folder as it was when it was loaded. Load it again to see later changes.
 
@@ -150,7 +151,7 @@ class Results:
         folders = pd.DataFrame({"folder": [str(trial.folder) for trial in self._trials]})
         reserved = [*_IDENTIFYING, "folder", *(name for table in more for name in table)]
         measured = _renamed(measured, reserved, "logged/")
-        settings = pd.DataFrame([t.hyperparameters for t in self._trials], index=folders.index)
+        settings = pd.DataFrame([t.settings for t in self._trials], index=folders.index)
         settings = _renamed(settings, [*reserved, *measured], "hyperparameters/")
         by_trial = pd.concat([identifying.infer_objects(), *more, folders, settings], axis=1)
         return pd.concat([by_trial.take(list(positions)).reset_index(drop=True), measured], axis=1)

@@ -1,13 +1,13 @@
 """A study or a calibration from start to end, for the Python API and the command line alike."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config.score import ScoreConfig
-from algorithmic_efficiency.config.study import CalibrationConfig, StudyConfig
+from algorithmic_efficiency.config.study import CalibrationConfig, ContestOptions, StudyConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.launch.launcher import Launcher
@@ -37,8 +37,7 @@ def run_study(
 ) -> StudyOutcome:
     """Plans, runs and scores a study. `inline` has those of its submissions that have no file."""
     if options.get("status"):
-        StudyConfig.require({"experiment_dir": options.get("experiment_dir")})
-        return _show_status(StudyStore(Path(options["experiment_dir"]).expanduser()))
+        return show_status(StudyConfig, options)
     config = StudyConfig.from_keywords(options)
     submissions = [(inline or {}).get(name, name) for name in config.submissions]
     plan = make_plan(shared_options(config), submissions, config.workloads, config.num_studies)
@@ -46,18 +45,25 @@ def run_study(
 
     with Launcher() as launcher:
         runner = StudyRunner(plan, config, launcher)
-        terminal.show(runner.describe_plan())
-        if config.dry_run:
-            runner.check()
-            terminal.show("The data and the submissions are ready.")
-            return StudyOutcome(plan.folder, [])
-        now = runner.run(config.wait)
+        return carry_out(runner, config, lambda now: _score(plan, now, config.score_on))
+
+
+def carry_out(
+    runner: StudyRunner, config: ContestOptions, report: Callable[[Statuses], None]
+) -> StudyOutcome:
+    """Shows the plan, runs it and calls `report`, as far as --dry_run and --wait allow."""
+    terminal.show(runner.describe_plan())
+    if config.dry_run:
+        runner.check()
+        terminal.show("The data and the submissions are ready.")
+        return StudyOutcome(runner.store.study_folder, [])
+    now = runner.run(config.wait)
     if config.slurm and not config.wait:
         terminal.show("Follow it with --status. The same command scores it when it is done.")
         return _outcome(runner.store, now)
 
     terminal.show()
-    _score(plan, now, config.score_on)
+    report(now)
     problems = display.describe_unfinished(now, runner.store)
     for problem in problems:
         _log.error("%s", problem)
@@ -70,10 +76,13 @@ def _outcome(store: StudyStore, now: Statuses, succeeded: bool = True) -> StudyO
     return StudyOutcome(store.study_folder, begun, succeeded)
 
 
-def _show_status(store: StudyStore) -> StudyOutcome:
+def show_status(config_class: type[ContestOptions], options: Mapping[str, Any]) -> StudyOutcome:
+    config_class.require({"experiment_dir": options.get("experiment_dir")})
+    store, command = StudyStore(Path(options["experiment_dir"]).expanduser()), config_class.command
     if not (trials := store.trials()):
         raise InputError(
-            f"{store.study_folder} holds no study. Name a folder that `algoeff study` has used."
+            f"{store.study_folder} holds no {command}. "
+            f"Name a folder that `algoeff {command}` has used."
         )
     now = statuses.read(store, dict.fromkeys(trials))
     terminal.show(display.describe_status(now, store))

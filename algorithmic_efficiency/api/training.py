@@ -1,4 +1,4 @@
-"""The functions that train: one run, a study, and a calibration."""
+"""The functions that train: one run, a study, a sweep and a calibration."""
 
 import functools
 import inspect
@@ -13,6 +13,7 @@ from algorithmic_efficiency.api.results import Results
 from algorithmic_efficiency.api.signatures import takes_options_of
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.config.study import CalibrationConfig, StudyConfig
+from algorithmic_efficiency.config.sweep import SweepConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading.inline import InlineSubmission
@@ -103,14 +104,48 @@ def study(*, quiet: bool = False, **options: Any) -> Results:
     """
     from algorithmic_efficiency.api import studies
 
-    inline: dict[str, InlineSubmission] = {}
-    given = options.get("submissions")
-    if given is not None and not isinstance(given, str):
-        submissions = _submissions(given)
-        options["submissions"] = list(map(str, submissions))
-        inline = {str(one): one for one in submissions if isinstance(one, InlineSubmission)}
+    inline = _name_submissions(options)
     with terminal.reporting(quiet):
         outcome = studies.run_study(workloads.for_other_processes(options), inline)
+        return Results.of_trials(outcome.folder, outcome.trial_folders)
+
+
+@takes_options_of(SweepConfig)
+def sweep(*, quiet: bool = False, **options: Any) -> Results:
+    """Trains at every point of a grid for a fixed number of steps, as `algoeff sweep` does.
+
+    The same call again continues the sweep, and a wider grid runs only its new points.
+
+    Args:
+        quiet: Show only warnings.
+        **options: The flags of `algoeff sweep`. `submissions`, `workloads` and `experiment_dir`
+            are required, and take what they take in `study`. `grid` is a dict from each axis's
+            name to a list of values, or to a text such as "1e-4:1e-2:5". `hparams` is a dict.
+
+    Returns:
+        The results of this grid's trials. The tables, the figures and the report are in the folder
+        `results` of `experiment_dir`.
+
+    Raises:
+        InputError: If an option, an axis or a submission is wrong, or data is missing.
+
+    Example:
+        >>> from algorithmic_efficiency import api
+        >>> results = api.sweep(
+        ...     submissions=["torch.optim:RAdam"], workloads=["mnist_mini"], steps=20,
+        ...     grid={"learning_rate": [1e-3, 1e-2]}, num_seeds=1,
+        ...     experiment_dir="runs/rates", quiet=True,
+        ... )
+        >>> results.trials[["learning_rate", "steps", "status"]]
+           learning_rate  steps    status
+        0          0.001     20  finished
+        1          0.010     20  finished
+    """
+    from algorithmic_efficiency.api import sweeps
+
+    inline = _name_submissions(options)
+    with terminal.reporting(quiet):
+        outcome = sweeps.run_sweep(workloads.for_other_processes(options), inline)
         return Results.of_trials(outcome.folder, outcome.trial_folders)
 
 
@@ -144,6 +179,17 @@ def calibrate(*, quiet: bool = False, **options: Any) -> Path:
     config = CalibrationConfig.from_keywords(workloads.for_other_processes(options))
     with terminal.reporting(quiet):
         return studies.run_calibration(config)
+
+
+def _name_submissions(options: dict[str, Any]) -> dict[str, InlineSubmission]:
+    """Puts a text in place of each of the `submissions`, and returns those that have no file."""
+    inline: dict[str, InlineSubmission] = {}
+    given = options.get("submissions")
+    if given is not None and not isinstance(given, str):
+        submissions = _submissions(given)
+        options["submissions"] = list(map(str, submissions))
+        inline = {str(one): one for one in submissions if isinstance(one, InlineSubmission)}
+    return inline
 
 
 def _submission(given: Any, name: str | None = None) -> str | InlineSubmission:

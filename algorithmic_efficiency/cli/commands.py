@@ -11,6 +11,7 @@ from algorithmic_efficiency.config.data import PrepareConfig, VerifyConfig
 from algorithmic_efficiency.config.fields import Config
 from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.config.study import CalibrationConfig, StudyConfig
+from algorithmic_efficiency.config.sweep import SweepConfig
 from algorithmic_efficiency.config.tools import CheckConfig, ListConfig, NewConfig
 
 Flags = dict[str, Any]
@@ -28,6 +29,12 @@ def _study(flags: Flags) -> int:
     from algorithmic_efficiency.api import studies
 
     return 0 if studies.run_study(flags).succeeded else 1
+
+
+def _sweep(flags: Flags) -> int:
+    from algorithmic_efficiency.api import sweeps
+
+    return 0 if sweeps.run_sweep(flags).succeeded else 1
 
 
 def _calibrate(flags: Flags) -> None:
@@ -95,6 +102,7 @@ COMMANDS = {
         Command(
             StudyConfig, _study, "Run several submissions on several workloads, and rank them."
         ),
+        Command(SweepConfig, _sweep, "Train on a grid of settings, and draw the figures."),
         Command(CalibrationConfig, _calibrate, "Find a target and a budget for a workload."),
         Command(ScoreConfig, _score, "Score a folder of logs, and write the report."),
         Command(PrepareConfig, _prepare_data, "Download or convert a workload's data."),

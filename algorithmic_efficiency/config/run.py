@@ -218,6 +218,12 @@ class RunConfig(RaceOptions):
     hparam_end_index: int | None = tuning_option(
         None, "Run only the trials before this one, counted from 0.", minimum=0
     )
+    trial_number: int | None = tuning_option(
+        None,
+        "Keep the run's one trial as trial_N, beside trials that may have other settings. "
+        "`algoeff sweep` passes this.",
+        minimum=1,
+    )
     rng_seed: int | None = tuning_option(
         None,
         "Base seed. Each trial's own seed is derived from it and the trial's number. "

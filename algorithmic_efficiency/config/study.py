@@ -29,13 +29,7 @@ class ManyTrialsOptions(TrainingOptions):
     experiment_dir: str = option(REQUIRED, "The folder that gets all the results.")
 
     rng_seed: int = tuning_option(
-        0, "Base seed. Sets each trial's seed, and which hyperparameter points each study gets."
-    )
-    num_tuning_trials: int = tuning_option(
-        rules.EXTERNAL_TRIALS_PER_STUDY,
-        "How many points of a search space each study tries.",
-        minimum=1,
-        maximum=MAX_TRIALS,
+        0, "Base seed. Sets each trial's seed, and which points of a search space it gets."
     )
     save_intermediate_checkpoints: bool = saving_option(
         False, "Keep every checkpoint. If off, earlier ones are deleted."
@@ -73,7 +67,44 @@ class ManyTrialsOptions(TrainingOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class StudyConfig(ManyTrialsOptions, RaceOptions):
+class ContestOptions(ManyTrialsOptions):
+    """The options of the commands that run several submissions on several workloads."""
+
+    submissions: tuple[str, ...] = option(
+        REQUIRED,
+        "The competitors. Each is a bundled algorithm's name, a path, or an optimizer such as "
+        "torch.optim:RAdam or mine.py:MyOptimizer. Put NAME= before one to choose its name in the "
+        "results.",
+    )
+    workloads: tuple[str, ...] = option(
+        REQUIRED,
+        f"Names of workloads, workload folders of your own, or suites: {', '.join(rules.SUITES)}.",
+    )
+    dry_run: bool = option(
+        False, "Print the plan and its worst-case cost, check data and submissions, and stop."
+    )
+    status: bool = option(
+        False, "Show the progress of the trials in --experiment_dir. Needs no other option."
+    )
+    wait: bool = _launch_option(
+        True, "Wait for Slurm's jobs and write the report. If off, return once they are sent."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SearchOptions(ManyTrialsOptions):
+    """The options of the commands that tune in a search space."""
+
+    num_tuning_trials: int = tuning_option(
+        rules.EXTERNAL_TRIALS_PER_STUDY,
+        "How many points of a search space each study tries.",
+        minimum=1,
+        maximum=MAX_TRIALS,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StudyConfig(ContestOptions, SearchOptions, RaceOptions):
     """Runs every submission on every workload, then writes the leaderboard and the report.
 
     Run the same command again to continue it. If you add submissions, workloads or studies, only
@@ -86,16 +117,6 @@ class StudyConfig(ManyTrialsOptions, RaceOptions):
 
     command: ClassVar = "study"
 
-    submissions: tuple[str, ...] = option(
-        REQUIRED,
-        "The competitors. Each is a bundled algorithm's name, a path, or an optimizer such as "
-        "torch.optim:RAdam or mine.py:MyOptimizer. Put NAME= before one to choose its name on the "
-        "leaderboard.",
-    )
-    workloads: tuple[str, ...] = option(
-        REQUIRED,
-        f"Names of workloads, workload folders of your own, or suites: {', '.join(rules.SUITES)}.",
-    )
     num_studies: int | None = tuning_option(
         None,
         "How many times to repeat everything with new seeds. The score uses the median. "
@@ -112,15 +133,6 @@ class StudyConfig(ManyTrialsOptions, RaceOptions):
     validation_only: bool = rule_option(
         False, "Evaluate only the validation split, and stop at its target."
     )
-    dry_run: bool = option(
-        False, "Print the plan and its worst-case cost, check data and submissions, and stop."
-    )
-    status: bool = option(
-        False, "Show the progress of the study in --experiment_dir. Needs no other option."
-    )
-    wait: bool = _launch_option(
-        True, "Wait for Slurm's jobs and score them. If off, return once they are sent."
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,7 +143,7 @@ class StudyConfig(ManyTrialsOptions, RaceOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CalibrationConfig(ManyTrialsOptions):
+class CalibrationConfig(SearchOptions):
     """Finds a target, a budget, a step hint and an evaluation period by tuning baselines.
 
     Pass the file that it writes to run, study and score as --workload_targets. Run the same

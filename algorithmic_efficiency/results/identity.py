@@ -41,6 +41,8 @@ class Identity(TypedDict, total=False):
     eval_splits: list[str]
     skip_evals: bool
 
+    # The command whose folder this is.
+    command: str
     benchmark_version: str | None
     tuning_ruleset: str
     num_tuning_trials: int
@@ -78,6 +80,7 @@ _LABELS = {
     "eval_period_s": "the evaluation period in seconds",
     "eval_period_steps": "the evaluation period in steps",
     "step_hint": "the step hint",
+    "command": "the command",
     "trial_seed": "the trial's seed",
     "jax_layout": "the JAX layout",
     "device": "the device",
@@ -91,6 +94,7 @@ _UNKNOWN = object()
 _DEFAULTS: dict[str, Any] = {
     "skip_evals": False,
     "hparams": [],
+    "command": "study",
     # Earlier releases left it to the metric and the workload's source, which are compared.
     "higher_is_better": _UNKNOWN,
     # These are missing only from a version-1 trial that has lost its metadata file.

@@ -23,6 +23,9 @@ STUDY_FILE = f"{STUDY_RECORDS}/study.json"
 # For each trial, <its folder>.json says what last happened to it.
 STUDY_NOTES = f"{STUDY_RECORDS}/trials"
 SCORES = "scores"
+# In the folder of `algoeff sweep`, which is a study's otherwise.
+SWEEP_FILE = f"{STUDY_RECORDS}/sweep.json"
+RESULTS = "results"
 
 # What --append_timestamp adds to a folder's name.
 TIMESTAMP_FORMAT = "-%Y-%m-%d-%H-%M-%S"

@@ -16,6 +16,7 @@ from algorithmic_efficiency.results import (
     layout,
     side_files,
     stored_files,
+    sweep_record,
     trial_folders,
 )
 from algorithmic_efficiency.results.eval_log import EvalLog
@@ -34,6 +35,8 @@ class StoredTrial:
     framework: str | None
     number: int | None
     side_files: side_files.SideFiles
+    # Empty unless the trial is a sweep's.
+    grid_values: dict[str, Any]
     evaluations: Columns
     # A phrase for each irregularity in the files.
     remarks: list[str]
@@ -47,6 +50,11 @@ class StoredTrial:
         return (
             recorded if recorded and isinstance(recorded, dict) else self.side_files.hyperparameters
         )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The hyperparameters, and the values of a sweep's axes."""
+        return self.hyperparameters | self.grid_values
 
     @property
     def seed(self) -> int | None:
@@ -112,6 +120,7 @@ def read(folder: Path, directory: Path) -> StoredTrial:
         framework=named[2] if named else beside.record.framework,
         number=int(numbered[1]) if numbered else _first_integer(beside.summary.get("trial")),
         side_files=beside,
+        grid_values=sweep_record.columns_of(folder),
         evaluations=evaluations,
         remarks=beside.remarks + remarks,
         full_log_size=len(full_log),

@@ -4,11 +4,13 @@ import collections
 import math
 from collections.abc import Iterable
 
+from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results.layout import TrialPath
 from algorithmic_efficiency.study.plan import StudyPlan
 from algorithmic_efficiency.study.statuses import Statuses
 from algorithmic_efficiency.study.store import State, StudyStore, TrialStatus
+from algorithmic_efficiency.study.sweep_plan import SweepPlan
 
 _STATES: tuple[State, ...] = ("done", "running", "queued", "waiting", "failed")
 
@@ -51,15 +53,47 @@ def describe_plan(
         totals.append(f"{_duration(seconds)} ({_duration(seconds * ranks)} of one device)")
     lines.append(
         f"{left.total()} of {each * len(rows)} trials to run, each on {ranks} device(s), "
-        f"{f'{at_once} at a time' if at_once else 'as Slurm allows'}. "
+        f"{_how_many(at_once)}. "
         f"Worst case: {' and '.join(totals)}, plus start-up and evaluations."
     )
     return "\n".join(lines)
 
 
-def describe_change(path: TrialPath, statuses: Statuses) -> str:
+def describe_sweep(
+    plan: SweepPlan, remaining: Iterable[TrialPath], ranks: int, at_once: int | None
+) -> str:
+    """Returns how many trials each submission has on each workload, and what remains of them."""
+    groups = collections.defaultdict(list)
+    for path in plan.trials:
+        groups[path.submission, path.workload].append(path)
+    steps_left = {path: plan.trials[path].config.steps or 0 for path in remaining}
+    rows = [
+        (*names, len({p.trial for p in paths}), len(paths), len(steps_left.keys() & paths))
+        for names, paths in groups.items()
+    ]
+    origins = [
+        terminal.plain(f"What is not set for {c.name} is from the first point of {origin}.")
+        for c in plan.competitors
+        if (origin := c.search_space_origin)
+    ]
+    total = (
+        f"{len(steps_left)} of {len(plan.trials)} trials to run in {plan.shared.framework}, "
+        f"each on {ranks} device(s), {_how_many(at_once)}: "
+        f"{sum(steps_left.values()):,} steps in all."
+    )
+    table = terminal.table(("submission", "workload", "points", "trials", "to run"), rows)
+    return "\n".join([table, *origins, total])
+
+
+def describe_change(path: TrialPath, statuses: Statuses, config: RunConfig) -> str:
     """Returns the line that announces one trial's new status."""
-    return terminal.plain(f"[{_counts(statuses.values())}] {path}: {_outcome(statuses[path])}")
+    point = ""
+    if config.trial_number:
+        batch_size = [f"batch_size={config.batch_size}"] if config.batch_size else []
+        changes = [*config.hparams, *config.workload_options, *batch_size]
+        point = f" ({', '.join(changes)})" if changes else ""
+    outcome = _outcome(statuses[path])
+    return terminal.plain(f"[{_counts(statuses.values())}] {path}{point}: {outcome}")
 
 
 def describe_status(statuses: Statuses, store: StudyStore) -> str:
@@ -67,15 +101,17 @@ def describe_status(statuses: Statuses, store: StudyStore) -> str:
     groups = collections.defaultdict(list)
     for path, status in statuses.items():
         groups[path.submission, path.workload].append(status)
+    has_targets = store.read().settings.get("command", "study") == "study"
     rows = [
         (
             *names,
-            sum(_has_reached_target(status) for status in group),
+            *([sum(map(_has_reached_target, group))] if has_targets else []),
             *(sum(status.state == state for status in group) for state in _STATES),
         )
         for names, group in sorted(groups.items())
     ]
-    lines = [terminal.table(("submission", "workload", "reached", *_STATES), rows)]
+    header = ("submission", "workload", *(["reached"] if has_targets else []), *_STATES)
+    lines = [terminal.table(header, rows)]
     lines.append(f"{len(statuses)} trials: {_counts(statuses.values())}.")
     if cut_off := sum(map(_is_cut_off, statuses.values())):
         lines.append(f"Of those done, {cut_off} unfinished: --max_global_steps stopped them.")
@@ -123,6 +159,8 @@ def _outcome(status: TrialStatus) -> str:
     best = summary.best_validation_value
     if summary.status == "unfinished":
         return f"unfinished, since --max_global_steps stopped it at step {summary.global_step}"
+    if summary.identity.get("steps") and summary.end_reason != "hung":
+        return f"{summary.status} after {summary.global_step} steps, {summary.submission_s:.1f} s"
     if summary.end_reason == "hung":
         return f"{summary.status}, since it hung after step {summary.global_step}"
     return summary.status + ("" if best is None else f", best {best:.4g}")
@@ -131,6 +169,10 @@ def _outcome(status: TrialStatus) -> str:
 def _counts(statuses: Iterable[TrialStatus]) -> str:
     counts = collections.Counter(status.state for status in statuses)
     return ", ".join(f"{counts[s]} {s}" for s in _STATES if counts[s] or s == "done")
+
+
+def _how_many(at_once: int | None) -> str:
+    return f"{at_once} at a time" if at_once else "as Slurm allows"
 
 
 def _duration(seconds: float) -> str:

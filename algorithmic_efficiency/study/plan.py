@@ -6,12 +6,13 @@ import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.config.study import ManyTrialsOptions
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import json_files
 from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.loading import finding, frameworks, registry
 from algorithmic_efficiency.loading.inline import InlineSubmission
@@ -57,6 +58,8 @@ class Competitor:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StudyPlan:
+    command: ClassVar[str] = "study"
+
     # The options that all trials share. The submission, workload and name in it are placeholders.
     shared: RunConfig
     competitors: Sequence[Competitor]
@@ -72,6 +75,28 @@ class StudyPlan:
         """Returns the search space that the competitor's trials in one study read."""
         folder = self.folder / layout.STUDY_RECORDS / "points" / competitor.name
         return folder / f"{layout.study_name(study)}.json"
+
+    def write_points(self) -> None:
+        """Writes the files from which trials get their points. Needs the study's lock."""
+        for competitor in self.competitors:
+            for study, points in enumerate(competitor.points_by_study):
+                file = self.points_file(competitor, study)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                json_files.write(file, points)
+
+    def sample_config(self, competitor: Competitor) -> RunConfig:
+        """Returns the options of one of the competitor's trials, to try it before any has run."""
+        points = competitor.points_by_study
+        return dataclasses.replace(
+            self.shared,
+            workload=next(iter(self.workloads)),
+            tuning_search_space=[points[0][0]] if points else None,
+            num_tuning_trials=1,
+        )
+
+    def has_untried_settings(self, competitor: Competitor) -> bool:
+        """Returns whether a submission that the folder already knows should be tried again."""
+        return False
 
     @functools.cached_property
     def trials(self) -> dict[TrialPath, RunTask]:

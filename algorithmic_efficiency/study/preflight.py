@@ -6,8 +6,9 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data import locate
@@ -29,6 +30,8 @@ from algorithmic_efficiency.training.context import describe_ignored_batch_size,
 from algorithmic_efficiency.training.process import RunProcess
 from algorithmic_efficiency.training.provenance import Provenance
 from algorithmic_efficiency.workload_spec import WorkloadSpec
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -77,38 +80,57 @@ class _Inspection:
     data_hashes: dict[str, str]
 
 
+def ask(
+    run: RunTask,
+    name: str,
+    question: Callable[[RunTask, Path], None],
+    answer_type: type[T],
+    launcher: Launcher,
+    slot: Slot,
+) -> T:
+    """Calls `question` in another process, and reads the JSON that it writes to its path."""
+    run = dataclasses.replace(run, config=dataclasses.replace(run.config, device="cpu"))
+    with tempfile.TemporaryDirectory() as scratch:
+        answer, output = Path(scratch, "answer"), Path(scratch, "output")
+        task = functools.partial(exit_status_of, functools.partial(question, run, answer))
+        framework = run.config.framework
+        launcher.start(task, framework=framework, ranks=1, slot=slot, output=output).wait()
+        if not answer.exists():
+            raise InputError(f"{name} cannot run: {_error_tail(output)}")
+        return json_files.read(answer, answer_type)
+
+
+def load_submission(run: RunTask, process: RunProcess) -> submission.Submission:
+    """Imports the submission as its trials will."""
+    # A submission may ask about its run while it is being imported.
+    process.start_backend()
+    source = finding.find_source(run.inline or run.config.submission_path, run.config.framework)
+    Provenance(process.tracker, None).watch_submission(source, run.config)
+    return submission.load(source)
+
+
 def identify_submission(
     plan: StudyPlan, competitor: Competitor, launcher: Launcher, slot: Slot, ranks: int
 ) -> Identity:
     """Imports the submission in another process, and checks that its batch sizes suit `ranks`."""
-    run = competitor.task(dataclasses.replace(plan.shared, device="cpu"))
-    with tempfile.TemporaryDirectory() as scratch:
-        answer, output = Path(scratch, "hash"), Path(scratch, "output")
-        inspect = functools.partial(_inspect, run, list(plan.workloads), ranks, answer)
-        task = functools.partial(exit_status_of, inspect)
-        framework = plan.shared.framework
-        launcher.start(task, framework=framework, ranks=1, slot=slot, output=output).wait()
-        if not answer.exists():
-            raise InputError(f"{competitor.name} cannot run: {_error_tail(output)}")
-        found = json_files.read(answer, _Inspection)
-        for workload, data_hash in found.data_hashes.items():
-            workload_file.check_data_repeats(workload, data_hash)
-        for warning in found.warnings:
-            _log.warning("%s: %s", competitor.name, warning)
-        return Identity(
-            submission_hash=found.source_hash, search_space_hash=competitor.search_space_hash
-        )
+    batch_size = plan.sample_config(competitor).batch_size
+    run = competitor.task(dataclasses.replace(plan.shared, batch_size=batch_size))
+    inspect = functools.partial(_inspect, list(plan.workloads), ranks)
+    found = ask(run, competitor.name, inspect, _Inspection, launcher, slot)
+    for workload, data_hash in found.data_hashes.items():
+        workload_file.check_data_repeats(workload, data_hash)
+    for warning in found.warnings:
+        _log.warning("%s: %s", competitor.name, warning)
+    return Identity(
+        submission_hash=found.source_hash, search_space_hash=competitor.search_space_hash
+    )
 
 
-def _inspect(run: RunTask, workloads: list[str], ranks: int, answer: Path) -> None:
+def _inspect(workloads: list[str], ranks: int, run: RunTask, answer: Path) -> None:
     """Runs in that other process, and writes an `_Inspection` to `answer`."""
     config, warnings, hashes = run.config, [], {}
     with RunProcess(config, os.environ) as process:
-        # A submission may ask about its run while it is being imported.
-        process.start_backend()
-        source = finding.find_source(run.inline or config.submission_path, config.framework)
-        Provenance(process.tracker, None).watch_submission(source, config)
-        functions = submission.load(source)
+        functions = load_submission(run, process)
         for workload in workloads:
             process.import_workload(workload)
             spec = resolved_rules.resolve(dataclasses.replace(config, workload=workload)).spec
@@ -144,8 +166,8 @@ def smoke_test(
     plan: StudyPlan, competitor: Competitor, launcher: Launcher, slot: Slot, ranks: int, device: str
 ) -> None:
     """Trains for two steps and evaluates, on the first workload or on its mini."""
-    workload, rules = next(iter(plan.workloads.items()))
-    config, spec = dataclasses.replace(plan.shared, workload=workload), rules.spec
+    config = plan.sample_config(competitor)
+    spec = plan.workloads[config.workload].spec
     if stand_in := _small_stand_in(spec):
         spec = stand_in
         try:
@@ -163,13 +185,11 @@ def smoke_test(
             eval_batch_size=None,
         )
     with tempfile.TemporaryDirectory() as scratch:
-        points, output = competitor.points_by_study, Path(scratch, "output")
+        output = Path(scratch, "output")
         config = dataclasses.replace(
             config,
             experiment_dir=scratch,
             experiment_name="smoke",
-            tuning_search_space=[points[0][0]] if points else None,
-            num_tuning_trials=1,
             max_global_steps=2,
             eval_splits=("validation",),
             device=device,

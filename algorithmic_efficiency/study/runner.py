@@ -15,6 +15,7 @@ from algorithmic_efficiency.study import display, preflight, statuses
 from algorithmic_efficiency.study.plan import StudyPlan
 from algorithmic_efficiency.study.statuses import Statuses
 from algorithmic_efficiency.study.store import StudyRecord, StudyStore, TrialStatus
+from algorithmic_efficiency.study.sweep_plan import SweepPlan
 from algorithmic_efficiency.training import log_repair
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class StudyRunner:
             cores = len(self._slots[0].cores)
             self._all_slots = slots.divide(shared.device, ranks, options.cores_per_trial, None)
         self._settings = Identity(
+            command=plan.command,
             framework=shared.framework,
             tuning_ruleset=shared.tuning_ruleset,
             num_tuning_trials=shared.num_tuning_trials,
@@ -56,10 +58,12 @@ class StudyRunner:
 
     def describe_plan(self) -> str:
         """Returns a table of the trials that remain, with their worst-case cost."""
-        options = self._options
+        options, plan = self._options, self._plan
         at_once = options.parallel if options.slurm else len(self._slots)
         remaining = self._remaining(statuses.read(self.store, self._configs))
-        return display.describe_plan(self._plan, remaining, options.ranks, at_once)
+        if isinstance(plan, SweepPlan):
+            return display.describe_sweep(plan, remaining, options.ranks, at_once)
+        return display.describe_plan(plan, remaining, options.ranks, at_once)
 
     def check(self, may_convert: bool = False) -> StudyRecord:
         """Raises InputError if the study cannot run or would not fit what is there. Writes nothing.
@@ -87,7 +91,8 @@ class StudyRunner:
         device = "cpu" if options.slurm else plan.shared.device
         for competitor in plan.competitors if options.smoke_test else ():
             name = competitor.name
-            if identity.changes(known.get(name, {}), record.submissions[name]):
+            is_new = identity.changes(known.get(name, {}), record.submissions[name])
+            if is_new or plan.has_untried_settings(competitor):
                 preflight.smoke_test(plan, competitor, launcher, slot, ranks, device)
         return record
 
@@ -176,6 +181,6 @@ class StudyRunner:
     def _report(self, path: TrialPath, status: TrialStatus) -> None:
         self._note_if_slurm_ended(path, status)
         self._statuses[path] = status
-        _log.info("%s", display.describe_change(path, self._statuses))
+        _log.info("%s", display.describe_change(path, self._statuses, self._configs[path]))
         for doubt in status.summary.clock_warnings if status.summary else ():
             _log.warning("%s: %s", path, doubt)

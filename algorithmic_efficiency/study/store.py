@@ -86,6 +86,10 @@ class StudyStore:
         """Raises InputError if `now` differs from study.json in a way that affects begun trials."""
         then, root = self.read(), self.study_folder
         begun = [path for path in self.trials() if self._has_begun(path)]
+        if begun and (command := then.settings.get("command", "study")) != now.settings["command"]:
+            raise InputError(
+                f"{root} holds the trials of `algoeff {command}`. Choose another --experiment_dir."
+            )
         if begun:
             _compare(f"The study in {root}", then.settings, now.settings, "Go back to that")
         for name in now.submissions.keys() & {path.submission for path in begun}:
@@ -120,9 +124,7 @@ class StudyStore:
             for name in names:
                 if not self.binding_dependencies(owner, name):
                     self._dependencies_file(owner, name).unlink(missing_ok=True)
-        for competitor in plan.competitors:
-            for study, points in enumerate(competitor.points_by_study):
-                _write(plan.points_file(competitor, study), points)
+        plan.write_points()
         merged = StudyRecord(
             settings=now.settings,
             submissions=then.submissions | now.submissions,

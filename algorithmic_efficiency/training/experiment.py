@@ -97,6 +97,8 @@ class Experiment:
         except OSError as error:
             raise self._unusable(error) from None
         keys = {int(match[1]) for name in names if (match := layout.TRIAL_FOLDER.fullmatch(name))}
+        if self._config.trial_number:
+            keys &= self._trials.keys()
         # trial_0 and trial_01 are not ours.
         return sorted(key for key in keys if key and layout.trial_name(key) in names)
 

@@ -38,7 +38,11 @@ def select_trials(config: RunConfig, space: SearchSpace | None) -> list[TrialSpe
         points = [(point or {}) | overrides for point in points]
     trials = [TrialSpec(key, point, config.trial_seed) for key, point in enumerate(points, 1)]
     if selected := trials[config.hparam_start_index : config.hparam_end_index]:
-        return selected
+        if config.trial_number is None:
+            return selected
+        if len(selected) > 1:
+            raise InputError(f"--trial_number is for one trial, but the run has {len(selected)}.")
+        return [dataclasses.replace(selected[0], key=config.trial_number)]
     raise InputError(
         f"--hparam_start_index={config.hparam_start_index} and --hparam_end_index="
         f"{config.hparam_end_index} select none of the {len(trials)} trials. They count from "

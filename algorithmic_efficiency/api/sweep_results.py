@@ -1,0 +1,144 @@
+"""Reading a sweep's trials into the points that its report is about."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from algorithmic_efficiency.api.results import Results
+from algorithmic_efficiency.config.sweep import SweepConfig
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.results.layout import TrialPath
+from algorithmic_efficiency.rules import Goal
+from algorithmic_efficiency.rules import goal as goals
+from algorithmic_efficiency.scoring.sweep import wording
+from algorithmic_efficiency.scoring.sweep.outputs import SweepResults
+from algorithmic_efficiency.scoring.sweep.points import Point, WorkloadGrid, varying
+from algorithmic_efficiency.study.statuses import Statuses
+from algorithmic_efficiency.study.sweep_grid import Grid
+from algorithmic_efficiency.study.sweep_plan import SweepPlan
+
+# The speech workloads have another name for their loss.
+_LOSSES = ("validation/loss", "validation/ctc_loss")
+
+
+def collect(config: SweepConfig, grid: Grid, plan: SweepPlan, now: Statuses) -> SweepResults:
+    """Reads the trials of the grid that was asked for. The folder may hold others."""
+    folders = {path: str(plan.folder / str(path)) for path in plan.trials}
+    begun = [path for path in sorted(now) if now[path].summary or now[path].state == "failed"]
+    results = Results.of_trials(plan.folder, [folders[path] for path in begun])
+    trials, evaluations = results.trials, results.evaluations.copy()
+    batch_sizes = {
+        folders[path]: summary.identity.get("batch_size")
+        for path in begun
+        if (summary := now[path].summary)
+    }
+    if len(evaluations):
+        evaluations["examples"] = evaluations["counted_steps"] * evaluations["folder"].map(
+            batch_sizes
+        )
+    grids = [
+        _workload_grid(config, grid, plan, workload, folders, trials, evaluations)
+        for workload in plan.workloads
+    ]
+    return SweepResults(
+        grids=grids,
+        trials=trials,
+        evaluations=evaluations,
+        steps=results.steps if getattr(config, "diagnostics_every", 0) else pd.DataFrame(),
+        description=_describe(plan),
+        warnings=list(_warnings(trials, now)),
+    )
+
+
+def _workload_grid(
+    config: SweepConfig,
+    grid: Grid,
+    plan: SweepPlan,
+    workload: str,
+    folders: dict[TrialPath, str],
+    trials: pd.DataFrame,
+    evaluations: pd.DataFrame,
+) -> WorkloadGrid:
+    rules = plan.workloads[workload]
+    own = evaluations[evaluations["workload"] == rules.spec.name]
+    metric = _metric(config.metric, rules.goal, own, rules.spec.name)
+    name = metric.partition("/")[2]
+    sign = (
+        rules.goal.sign if name == rules.goal.metric else 1 if goals.higher_is_better(name) else -1
+    )
+    last = trials.get(metric, np.full(len(trials), math.nan))
+    finals = {
+        folder: value if status == "finished" and math.isfinite(value) else -sign * math.inf
+        for folder, status, value in zip(trials["folder"], trials["status"], last, strict=True)
+        if status in ("finished", "diverged")
+    }
+    points = []
+    for index, request in enumerate(grid.requests):
+        if request.workload == workload:
+            values, paths = request.point.columns, [folders[path] for path in plan.paths(index)]
+            point = Point(
+                submission=request.submission,
+                conditions={axis: values[axis] for axis in grid.conditions(workload)},
+                hparams={
+                    axis: values[axis]
+                    for axis in grid.hyperparameters(request.submission, workload)
+                },
+                folders=paths,
+                finals=np.array([finals.get(path, math.nan) for path in paths]),
+            )
+            points.append(point)
+    first = own[own["global_step"] == 1][metric] if metric in own else pd.Series(dtype=float)
+    return WorkloadGrid(
+        workload=rules.spec.name,
+        metric=metric,
+        sign=sign,
+        untrained=float(first.median()) if first.notna().any() else math.nan,
+        points=points,
+    )
+
+
+def _metric(asked: str | None, goal: Goal, evaluations: pd.DataFrame, workload: str) -> str:
+    logged = [name for name in evaluations if "/" in name and evaluations[name].notna().any()]
+    if asked is None:
+        usual = [*_LOSSES, f"validation/{goal.metric}"]
+        return next((name for name in usual if name in logged), usual[-1])
+    if logged and asked not in logged:
+        raise InputError(
+            f"--metric is {asked!r}, but {workload} logs {', '.join(logged)}. Run the command "
+            "again with one of those: the trials are kept."
+        )
+    return asked
+
+
+def _describe(plan: SweepPlan) -> str:
+    points = [request.point for request in plan.requests]
+    differing = varying(point.columns for point in points)
+    shared = {
+        name: value
+        for name, value in points[0].columns.items()
+        if name not in differing and value is not None and all(name in p.columns for p in points)
+    }
+    count = f"{len(plan.trials):,} trials at {len(points):,} points, in {plan.shared.framework}."
+    return f"{count} All have {wording.assignments(shared)}." if shared else count
+
+
+def _warnings(trials: pd.DataFrame, now: Statuses) -> Iterator[str]:
+    if "counted_steps" in trials:
+        for name in trials[trials["counted_steps"] > trials["global_step"]]["submission"].unique():
+            yield (
+                f"{name} draws more than one batch in a step, so it has seen more data in the same "
+                "steps. Compare it by examples."
+            )
+    for name in dict.fromkeys(
+        path.submission
+        for path, status in now.items()
+        if status.summary and status.summary.end_reason == "submission"
+    ):
+        yield f"{name} has declared its training complete before the last step."
+    if count := sum(bool(s.summary and s.summary.clock_warnings) for s in now.values()):
+        yield (
+            f"The clock of {count} trial(s) was disturbed, so their seconds are not reliable. "
+            "Their losses are."
+        )

@@ -1,0 +1,66 @@
+"""A sweep from start to end, for the Python API and the command line alike."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from algorithmic_efficiency.api import studies
+from algorithmic_efficiency.api.studies import StudyOutcome
+from algorithmic_efficiency.config.sweep import SweepConfig
+from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.io import terminal
+from algorithmic_efficiency.launch.launcher import Launcher
+from algorithmic_efficiency.loading.inline import InlineSubmission
+from algorithmic_efficiency.results import layout
+from algorithmic_efficiency.rules import Goal
+from algorithmic_efficiency.rules import goal as goals
+from algorithmic_efficiency.study.runner import StudyRunner
+from algorithmic_efficiency.study.statuses import Statuses
+from algorithmic_efficiency.study.sweep_grid import Grid
+from algorithmic_efficiency.study.sweep_plan import SweepPlan, SweepPlanner
+
+_log = logging.getLogger(__name__)
+
+
+def run_sweep(
+    options: Mapping[str, Any], inline: Mapping[str, InlineSubmission] | None = None
+) -> StudyOutcome:
+    """Plans, runs and reports a sweep. `inline` has those of its submissions that have no file."""
+    if options.get("status"):
+        return studies.show_status(SweepConfig, options)
+    config = SweepConfig.from_keywords(options)
+    submissions = [(inline or {}).get(name, name) for name in config.submissions]
+    planner = SweepPlanner(config, submissions, config.workloads)
+    grid = Grid(config, planner.base)
+    for rules in planner.base.workloads.values():
+        _check_direction_is_known(config.metric, rules.goal)
+
+    with Launcher() as launcher:
+        planner.inspect(launcher, grid.hparams_by_submission())
+        grid.check(planner.starts)
+        plan = planner.plan(grid.requests)
+        runner = StudyRunner(plan, config, launcher)
+        return studies.carry_out(runner, config, lambda now: _report(config, grid, plan, now))
+
+
+def _check_direction_is_known(metric: str | None, goal: Goal) -> None:
+    name = (metric or "loss").partition("/")[2] or "loss"
+    if name != goal.metric and name.rpartition("_")[2] not in goals.FALLING + goals.RISING:
+        raise InputError(
+            f"--metric is {metric!r}, whose name does not say which way is better. Choose the "
+            f"loss, or the workload's own metric, {goal.metric}."
+        )
+
+
+def _report(config: SweepConfig, grid: Grid, plan: SweepPlan, now: Statuses) -> None:
+    from algorithmic_efficiency.api import sweep_results
+    from algorithmic_efficiency.scoring.sweep import outputs, wording
+
+    if not any(status.summary for status in now.values()):
+        return
+    results = sweep_results.collect(config, grid, plan, now)
+    terminal.show(f"{outputs.describe(results)}\n")
+    for warning in (*results.warnings, *(w for g in results.grids for w in wording.warnings(g))):
+        _log.warning("%s", terminal.plain(warning))
+    report = outputs.write(results, plan.folder / layout.RESULTS)
+    terminal.show(terminal.plain(f"Report: {report}"))

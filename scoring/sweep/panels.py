@@ -1,0 +1,183 @@
+"""The parts that a sweep's figures are built from: panels, axes for a grid's values, and bands."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+
+from algorithmic_efficiency.config import values
+from algorithmic_efficiency.io.terminal import plain
+
+from .. import drawing
+from . import wording
+from .points import Point, WorkloadGrid, key_of
+
+MAX_PANELS = 12
+_MAX_TICKS = 7
+# In inches.
+_LEFT, _BOTTOM, _TITLE, _GAP_ACROSS, _GAP_DOWN = 0.85, 0.55, 0.3, 0.2, 0.8
+
+Style = dict[str, Any]
+
+
+def frame(
+    titles: Sequence[str],
+    keys: Sequence[tuple[str, Style]],
+    *,
+    columns: int = 3,
+    gap_in: float = _GAP_ACROSS,
+) -> tuple[Figure, list[Axes]]:
+    """Returns a panel for each title, and a legend. A layout engine would be slower."""
+    columns = 2 if len(titles) == 4 else min(columns, len(titles))
+    rows = math.ceil(len(titles) / columns)
+    panel_height = 3.1 if len(titles) == 1 else 2.4
+    top = _TITLE if any(titles) else 0.15
+    height = rows * panel_height + (rows - 1) * _GAP_DOWN + _BOTTOM + top
+    height = max(height, 0.21 * len(keys) + 0.5)
+    labels = [drawing.label(name) for name, _ in keys]
+    right = drawing.WIDTH_IN - 0.7 - 0.074 * max([8, *map(len, labels)])
+    width = (right - _LEFT - (columns - 1) * gap_in) / columns
+    figure = Figure(figsize=(drawing.WIDTH_IN, height))
+    spec = figure.add_gridspec(
+        rows,
+        columns,
+        left=_LEFT / drawing.WIDTH_IN,
+        right=right / drawing.WIDTH_IN,
+        bottom=_BOTTOM / height,
+        top=1 - top / height,
+        wspace=gap_in / width,
+        hspace=_GAP_DOWN / panel_height,
+    )
+    panels = [figure.add_subplot(spec[divmod(i, columns)]) for i in range(len(titles))]
+    for panel, title in zip(panels, titles, strict=True):
+        room = int(width * 14)
+        text = plain(title) if len(title) <= room else f"{plain(title)[: room - 1]}\u2026"
+        panel.set_title(text, loc="left", fontsize=9.5, y=1)
+    if keys:
+        legend = figure.legend(
+            [Line2D([], [], **{"linewidth": 1.8, **style}) for _, style in keys],
+            # Older matplotlib hides a label that starts with an underscore.
+            ["-"] * len(keys),
+            loc="upper left",
+            bbox_to_anchor=((right + 0.1) / drawing.WIDTH_IN, 1 - top / height),
+            borderaxespad=0,
+            labelspacing=0.45,
+        )
+        for text_box, label in zip(legend.get_texts(), labels, strict=True):
+            text_box.set_text(label)
+    return figure, panels
+
+
+def label_left(panels: Sequence[Axes], label: str) -> None:
+    """Labels the vertical axis that the panels share, once in each row."""
+    for panel in panels:
+        if (spec := panel.get_subplotspec()) and spec.is_first_col():
+            panel.set_ylabel(drawing.label(label))
+        else:
+            panel.tick_params(labelleft=False, which="both")
+
+
+class Scale:
+    """Where the values of one axis of the grid lie in a figure."""
+
+    def __init__(self, given: Iterable[Any]) -> None:
+        self.values = list({key_of(value): value for value in given}.values())
+        self.is_numeric = all(map(values.is_number, self.values))
+        if self.is_numeric:
+            self.values.sort()
+        self.is_log = self.is_numeric and 0 < 3 * self.values[0] <= self.values[-1]
+        gaps = np.diff(self.values) if self.is_numeric else np.ones(1)
+        # Values such as 0, 0.001 and 0.1, or 0.9, 0.99 and 0.999, suit neither scale.
+        is_even = len(gaps) > 0 and gaps.max() <= 5 * gaps.min()
+        self._is_by_rank = not (self.is_numeric and (self.is_log or is_even))
+        self._ranks = {key_of(value): rank for rank, value in enumerate(self.values)}
+
+    def rank(self, value: Any) -> int:
+        return self._ranks[key_of(value)]
+
+    def position(self, value: Any) -> float:
+        return self.rank(value) if self._is_by_rank else value
+
+    def apply(self, panel: Axes, direction: str) -> None:
+        """Gives the panel's "x" or "y" axis this scale, with ticks at the grid's values."""
+        axis = panel.xaxis if direction == "x" else panel.yaxis
+        low, high = self.position(self.values[0]), self.position(self.values[-1])
+        if self.is_log:
+            margin = (high / low) ** 0.06
+            panel.set(
+                **{f"{direction}scale": "log", f"{direction}lim": (low / margin, high * margin)}
+            )
+        else:
+            margin = 0.06 * (high - low) or 1
+            panel.set(**{f"{direction}lim": (low - margin, high + margin)})
+        shown = self.thinned(panel, direction)
+        axis.set_ticks(list(map(self.position, shown)), [tick(value) for value in shown])
+        axis.set_minor_locator(NullLocator())
+
+    def thinned(self, panel: Axes, direction: str) -> list[Any]:
+        """Returns as many of the values as have room for a label."""
+        room = _MAX_TICKS * 2
+        if direction == "x":
+            longest = max(len(tick(value)) for value in self.values)
+            room = int(panel.get_position().width * drawing.WIDTH_IN / (0.075 * longest + 0.08))
+        return self.values[:: math.ceil(len(self.values) / max(room, 2))]
+
+
+def tick(value: Any) -> str:
+    return drawing.label(wording.value(value))
+
+
+def metric_limits(grid: WorkloadGrid, shown: Iterable[float]) -> tuple[float, float] | None:
+    """Returns the best and the worst value to show. Worse than untrained is off the chart."""
+    levels = [grid.sign * value for value in shown if math.isfinite(value)]
+    if not levels:
+        return None
+    best, worst = max(levels), min(levels)
+    if (untrained := grid.sign * grid.untrained) < best:
+        worst = max(worst, untrained)
+    return grid.sign * best, grid.sign * worst
+
+
+def is_wide(limits: tuple[float, float]) -> bool:
+    """Returns whether a loss spans so much that only a log scale shows its best values apart."""
+    best, worst = limits
+    return 0 < 4 * best < worst
+
+
+def set_metric_axis(panel: Axes, limits: tuple[float, float] | None) -> None:
+    if limits is None:
+        return
+    low, high = sorted(limits)
+    if is_wide(limits):
+        margin = (high / low) ** 0.06
+        panel.set(yscale="log", ylim=(low / margin, high * margin))
+        steps = (1, 2, 5) if high < 300 * low else (1,)
+        panel.yaxis.set_major_locator(LogLocator(subs=steps))
+        panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        panel.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        margin = 0.06 * (high - low) or 0.05 * abs(low) or 1
+        panel.set_ylim(low - margin, high + margin)
+        panel.ticklabel_format(axis="y", useOffset=False)
+
+
+def draw_band(
+    panel: Axes, grid: WorkloadGrid, x: Sequence[float], points: Sequence[Point], style: Style
+) -> None:
+    """Draws the means, the range of the seeds, and a cross where a point has diverged."""
+    finals = np.array([point.finals for point in points])
+    finals[~np.isfinite(finals).all(axis=1)] = np.nan
+    colour = style["color"]
+    low, high = finals.min(axis=1), finals.max(axis=1)
+    panel.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+    if len(x) == 1:
+        panel.vlines(x, low, high, color=colour, alpha=0.3, linewidth=5)
+    panel.plot(x, finals.mean(axis=1), marker="o", markersize=3.5, linewidth=1.5, **style)
+    if lost := [at for at, point in zip(x, points, strict=True) if point.diverged]:
+        edge = [0.97 if grid.sign < 0 else 0.03] * len(lost)
+        panel.plot(lost, edge, "x", color=colour, transform=panel.get_xaxis_transform())
