@@ -8,13 +8,14 @@ import pandas as pd
 
 from algorithmic_efficiency.api.results import Results
 from algorithmic_efficiency.config.sweep import SweepConfig
+from algorithmic_efficiency.config.values import varying
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.results.layout import TrialPath
 from algorithmic_efficiency.rules import Goal
 from algorithmic_efficiency.rules import goal as goals
 from algorithmic_efficiency.scoring.sweep import wording
 from algorithmic_efficiency.scoring.sweep.outputs import SweepResults
-from algorithmic_efficiency.scoring.sweep.points import Point, WorkloadGrid, varying
+from algorithmic_efficiency.scoring.sweep.points import Point, WorkloadGrid
 from algorithmic_efficiency.study.statuses import Statuses
 from algorithmic_efficiency.study.sweep_grid import Grid
 from algorithmic_efficiency.study.sweep_plan import SweepPlan

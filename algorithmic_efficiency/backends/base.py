@@ -135,6 +135,14 @@ class Backend(abc.ABC):
     def all_finite(self, params: Any) -> bool:
         """Returns whether this process's parameters have no NaN and no infinity."""
 
+    def sharing_compilations(self, folder: Path) -> contextlib.AbstractContextManager[None]:
+        """Keeps compiled programs in `folder` during the block, if the framework has any."""
+        return contextlib.nullcontext()
+
+    def take_compilation_s(self) -> float:
+        """Returns the seconds spent compiling since the last call, if they are off the clock."""
+        return 0.0
+
     def has_overflowed(self, params: Any) -> bool:
         """Returns whether a step that raised an error has left numbers that are not finite.
 

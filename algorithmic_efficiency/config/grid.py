@@ -91,8 +91,4 @@ def _range(text: str, where: str) -> list[float]:
 
 
 def _distinct(items: Iterable[Any]) -> tuple[Any, ...]:
-    kept: list[Any] = []
-    for item in items:
-        if not any(values.same(item, other) for other in kept):
-            kept.append(item)
-    return tuple(kept)
+    return tuple({values.key_of(item): item for item in items}.values())

@@ -247,6 +247,11 @@ class RunConfig(RaceOptions):
         minimum=1,
         maximum=MAX_STEPS,
     )
+    compilation_cache: str | None = rule_option(
+        None,
+        "In JAX, a folder in which runs share their compiled programs, even if their "
+        "hyperparameters differ. Compiling is then off the clock, so that their seconds compare.",
+    )
     skip_evals: bool = rule_option(False, "Train without ever evaluating.")
 
     save_intermediate_checkpoints: bool = saving_option(

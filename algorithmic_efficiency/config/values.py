@@ -101,6 +101,19 @@ def is_number(value: Any) -> bool:
     return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
+def key_of(value: Any) -> str:
+    """Returns a text that equal values share. 1 equals 1.0, but not true."""
+    return repr(int(value) if type(value) is float and value.is_integer() else value)
+
+
 def same(first: Any, second: Any) -> bool:
-    """Returns whether two values are equal. 1 is the same as 1.0, but not as true."""
-    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+    return key_of(first) == key_of(second)
+
+
+def varying(coordinates: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Returns the names that have more than one value."""
+    seen: dict[str, set[str]] = {}
+    for each in coordinates:
+        for name, value in each.items():
+            seen.setdefault(name, set()).add(key_of(value))
+    return [name for name, keys in seen.items() if len(keys) > 1]

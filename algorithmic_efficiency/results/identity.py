@@ -56,6 +56,8 @@ class Identity(TypedDict, total=False):
     jax_layout: str | None
     # For a study the flag, and for a run whether the model is compiled.
     torch_compile: bool | None
+    # Whether compiling is off the clock.
+    compilation_cache: bool
     device: str
     ranks: int
     devices: int
@@ -94,6 +96,7 @@ _UNKNOWN = object()
 _DEFAULTS: dict[str, Any] = {
     "skip_evals": False,
     "hparams": [],
+    "compilation_cache": False,
     "command": "study",
     # Earlier releases left it to the metric and the workload's source, which are compared.
     "higher_is_better": _UNKNOWN,

@@ -33,11 +33,8 @@ class SweepPoint:
     def key(self) -> str:
         """A text that two points share only if they train alike."""
         model, hparams = (
-            sorted(
-                (name, float(v) if values.is_number(v) and abs(v) < 2**53 else v)
-                for name, v in d.items()
-            )
-            for d in (self.model, self.hparams)
+            sorted((name, values.key_of(value)) for name, value in named.items())
+            for named in (self.model, self.hparams)
         )
         return repr((self.steps, self.batch_size, self.eval_period_steps, model, hparams))
 

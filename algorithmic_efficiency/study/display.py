@@ -4,7 +4,7 @@ import collections
 import math
 from collections.abc import Iterable
 
-from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.config import values
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results.layout import TrialPath
 from algorithmic_efficiency.study.plan import StudyPlan
@@ -85,15 +85,12 @@ def describe_sweep(
     return "\n".join([table, *origins, total])
 
 
-def describe_change(path: TrialPath, statuses: Statuses, config: RunConfig) -> str:
+def describe_change(path: TrialPath, statuses: Statuses, plan: StudyPlan) -> str:
     """Returns the line that announces one trial's new status."""
-    point = ""
-    if config.trial_number:
-        batch_size = [f"batch_size={config.batch_size}"] if config.batch_size else []
-        changes = [*config.hparams, *config.workload_options, *batch_size]
-        point = f" ({', '.join(changes)})" if changes else ""
+    point = plan.grid_values.get(path) if isinstance(plan, SweepPlan) else None
+    where = f" ({', '.join(values.as_assignments(point, '--grid'))})" if point else ""
     outcome = _outcome(statuses[path])
-    return terminal.plain(f"[{_counts(statuses.values())}] {path}{point}: {outcome}")
+    return terminal.plain(f"[{_counts(statuses.values())}] {path}{where}: {outcome}")
 
 
 def describe_status(statuses: Statuses, store: StudyStore) -> str:

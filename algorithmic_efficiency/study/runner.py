@@ -181,6 +181,6 @@ class StudyRunner:
     def _report(self, path: TrialPath, status: TrialStatus) -> None:
         self._note_if_slurm_ended(path, status)
         self._statuses[path] = status
-        _log.info("%s", display.describe_change(path, self._statuses, self._configs[path]))
+        _log.info("%s", display.describe_change(path, self._statuses, self._plan))
         for doubt in status.summary.clock_warnings if status.summary else ():
             _log.warning("%s: %s", path, doubt)

@@ -22,6 +22,8 @@ from algorithmic_efficiency.study.plan import Competitor, StudyPlan, make_plan, 
 from algorithmic_efficiency.study.starting_points import StartingPoint
 from algorithmic_efficiency.training import resolved_rules
 
+_COMPILED = f"{layout.STUDY_RECORDS}/compiled"
+
 
 class Request(NamedTuple):
     """A point to train at, on some of the seeds that all points share."""
@@ -63,6 +65,16 @@ class SweepPlan(StudyPlan):
         }
         return {path: tasks[path] for path in sorted(tasks, key=lambda p: (p.study, p.trial))}
 
+    @functools.cached_property
+    def grid_values(self) -> dict[TrialPath, dict[str, Any]]:
+        """What tells each trial's point from others."""
+        names = values.varying(request.point.columns for request in self.requests)
+        return {
+            path: {name: value for name, value in request.point.columns.items() if name in names}
+            for index, request in enumerate(self.requests)
+            for path in self.paths(index)
+        }
+
     def _task(self, competitor: Competitor, request: Request, path: TrialPath) -> RunTask:
         base_seed = seeds.of_study(self.shared.rng_seed or 0, path.study, path.workload)
         is_tuned = bool(request.point.hparams) or not self.starts[competitor.name].tunes_itself
@@ -74,6 +86,7 @@ class SweepPlan(StudyPlan):
             rng_seed=base_seed,
             trial_seed=seeds.of_trial(base_seed, 1),
             trial_number=path.trial,
+            compilation_cache=str(self.folder / _COMPILED) if path.framework == "jax" else None,
             resume_last_run=True,
         )
         return competitor.task(config)

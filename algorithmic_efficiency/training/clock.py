@@ -58,7 +58,10 @@ class Clock:
         """Brings this rank's totals up to date without waiting, as is needed after a failure."""
         now, totals = time.perf_counter(), self._progress.totals
         setattr(totals, self._account, getattr(totals, self._account) + now - self._since)
+        compiling_s = min(self._backend.take_compilation_s(), now - self._since)
         if self._account == "submission":
+            totals.submission -= compiling_s
+            totals.logging += compiling_s
             self._charged.append((self._since, now))
         self._since = now
         totals.input_wait += self._queue.waited_s

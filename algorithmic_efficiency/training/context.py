@@ -71,6 +71,7 @@ class RunContext:
             "hparams": list(config.hparams),
             "benchmark_version": self.rules.version.name,
             "jax_layout": self.jax_layout,
+            "compilation_cache": bool(config.compilation_cache) and config.framework == "jax",
             "torch_compile": self.backend.compiles(self.rules.spec),
             "ranks": self.backend.topology.world_size,
             "devices": self.backend.device_count,

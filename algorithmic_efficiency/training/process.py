@@ -13,6 +13,7 @@ import random
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -77,6 +78,8 @@ class RunProcess:
             backend = self._backend = registry.start_backend(self._config, self._topology)
         # An earlier run in this process must not spare this one its compilation.
         backend.forget_compilations()
+        if cache := self._config.compilation_cache:
+            self._undo.enter_context(backend.sharing_compilations(Path(cache).expanduser()))
         self._undo.callback(backend.set_generator_state, backend.generator_state())
         self._undo.enter_context(current.run_of(self._config.framework, backend))
         return backend

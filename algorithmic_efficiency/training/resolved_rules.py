@@ -78,6 +78,8 @@ def resolve(config: RunConfig) -> ResolvedRules:
         reasons.append(f"--eval_splits={','.join(config.eval_splits)}")
     if config.skip_evals:
         reasons.append("--skip_evals")
+    if config.compilation_cache and config.framework == "jax":
+        reasons.append("--compilation_cache")
     if config.stop_when_beaten:
         reasons.append("--stop_when_beaten")
 

@@ -50,7 +50,9 @@ def _chart(
     for group, dash in zip(groups, _DASHES, strict=False):
         for point in group:
             curve = _mean_curve(grid, point, evaluations)
-            style: Style = styles[point.submission] | ({"linestyle": dash} if grid.conditions else {})
+            style: Style = styles[point.submission] | (
+                {"linestyle": dash} if grid.conditions else {}
+            )
             for panel, unit in zip(frames, _UNITS, strict=True):
                 band: Style = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
                 panel.fill_between(curve[unit], curve["min"], curve["max"], **band)

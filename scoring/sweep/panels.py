@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
-from algorithmic_efficiency.config import values
+from algorithmic_efficiency.config.values import is_number, key_of
 from algorithmic_efficiency.io.terminal import plain
 
 from .. import drawing
 from . import wording
-from .points import Point, WorkloadGrid, key_of
+from .points import Point, WorkloadGrid
 
 MAX_PANELS = 12
 _MAX_TICKS = 7
@@ -87,7 +87,7 @@ class Scale:
 
     def __init__(self, given: Iterable[Any]) -> None:
         self.values = list({key_of(value): value for value in given}.values())
-        self.is_numeric = all(map(values.is_number, self.values))
+        self.is_numeric = all(map(is_number, self.values))
         if self.is_numeric:
             self.values.sort()
         self.is_log = self.is_numeric and 0 < 3 * self.values[0] <= self.values[-1]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algorithmic_efficiency.config import values
+from algorithmic_efficiency.config.values import is_number, key_of, varying
 
 from .. import intervals
 from ..intervals import Estimate
@@ -129,15 +129,6 @@ class WorkloadGrid:
         return next((b.point for b in same), None) if best.submission != first else None
 
 
-def varying(coordinates: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Returns the names that have more than one value."""
-    seen: dict[str, set[str]] = {}
-    for each in coordinates:
-        for name, value in each.items():
-            seen.setdefault(name, set()).add(key_of(value))
-    return [name for name, keys in seen.items() if len(keys) > 1]
-
-
 def grouped(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
     """Returns the points that agree on these axes together, in the order of the grid."""
     groups: dict[tuple[str, ...], list[Point]] = {}
@@ -147,17 +138,12 @@ def grouped(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
     return list(groups.values())
 
 
-def key_of(value: Any) -> str:
-    """Returns a text that equal values share. Some values are lists, which have no hash."""
-    return repr(int(value) if type(value) is float and value.is_integer() else value)
-
-
 def _edges(best: Point, rivals: Sequence[Point]) -> list[Edge]:
     found = []
     for axis in varying(point.hparams for point in rivals):
         own = best.hparams[axis]
-        tried = [p.hparams[axis] for p in rivals if values.is_number(p.hparams[axis])]
+        tried = [p.hparams[axis] for p in rivals if is_number(p.hparams[axis])]
         # Nothing lies below a weight decay of 0.
-        if values.is_number(own) and own != 0 and own in (min(tried), max(tried)):
+        if is_number(own) and own != 0 and own in (min(tried), max(tried)):
             found.append(Edge(axis, "highest" if own == max(tried) else "lowest"))
     return found

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from algorithmic_efficiency import spec
-from algorithmic_efficiency.backends.jax import sharding
+from algorithmic_efficiency.backends.jax import compilation, sharding
 
 from . import functions
 from .schedules import Schedule
@@ -87,7 +87,7 @@ class Trainer:
         self.state = self.init(params)
         evaluated = jax.eval_shape(optimizer.evaluation_point, params, self.state)
         self.swaps_for_evaluation = evaluated is not None
-        self._step = jax.jit(
+        self._step = compilation.jit(
             functools.partial(_step, workload, settings, optimizer, update_batch_norm),
             # The batch keeps the sharding that the harness gave it.
             in_shardings=(replicated, replicated, replicated, None, replicated, replicated),
@@ -231,14 +231,15 @@ def _step(
         # The same key gives the same dropout masks, and the first pass's model state is kept.
         grads, _ = jax.grad(mean_loss, has_aux=True)(optimizer.second_point(point, grads, norm))
         used_norm = _global_norm(grads)
-    if settings.grad_clip is not None:
-        scale = jnp.minimum(settings.grad_clip / (used_norm + 1e-6), 1)
-        grads = jax.tree.map(lambda grad: grad * scale, grads)
-    if optimizer.update_with_loss is None:
-        params, state = optimizer.update(params, grads, state, scalars)
-    else:
-        objective = Objective(loss, lambda point: mean_loss(point)[0])
-        params, state = optimizer.update_with_loss(params, grads, state, scalars, objective)
+    with compilation.depends_on_hyperparameters():
+        if settings.grad_clip is not None:
+            scale = jnp.minimum(settings.grad_clip / (used_norm + 1e-6), 1)
+            grads = jax.tree.map(lambda grad: grad * scale, grads)
+        if optimizer.update_with_loss is None:
+            params, state = optimizer.update(params, grads, state, scalars)
+        else:
+            objective = Objective(loss, lambda point: mean_loss(point)[0])
+            params, state = optimizer.update_with_loss(params, grads, state, scalars, objective)
     return params, new_model_state, state, {"loss": loss, "grad_norm": norm}
 
 

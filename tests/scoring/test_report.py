@@ -28,9 +28,9 @@ PROBE = """<!DOCTYPE html><pre id="facts"></pre>
     tags: [...new Set(all('*').map(node => node.localName))],
     images: all('img').map(image => image.naturalWidth),
     links: all('[src], [href]').map(node => node.getAttribute('src') ?? node.getAttribute('href'))
-      .map(link => link.slice(0, 30)),
+      .map(link => link.slice(0, 200)),
     ids: all('[id]').map(node => node.id),
-    ranking: [...page.querySelector('#leaderboard tbody').rows]
+    ranking: [...page.querySelector('#leaderboard tbody, .best-points tbody').rows]
       .map(row => [...row.cells].map(cell => cell.innerText.trim())),
     cancelled: all('.cancelled').length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
@@ -74,7 +74,8 @@ def browse(out, width=1200):
     assert facts["overflow"] <= 0
     assert not {"script", "link", "iframe"} & set(facts["tags"])
     for link in facts["links"]:
-        assert link.startswith("data:image/svg") or link.removeprefix("#") in facts["ids"]
+        is_inside = link.startswith("data:image/svg") or link.removeprefix("#") in facts["ids"]
+        assert is_inside or (out / link).is_file()
     return facts
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.study.support import leaderboard, study_arguments, trial, write_obedient
+from tests.sweep.support import sweep_arguments, table
 
 pytestmark = pytest.mark.slurm
 
@@ -58,3 +59,14 @@ def test_a_crash_is_recorded_and_not_requeued(slurm, tmp_path):
     shown = slurm.run("sh", "-c", '"$@" 2>&1; echo "status $?"', "sh", "algoeff", *command)
     assert "failed (KeyError: 'the cause')" in shown and shown.endswith("status 1\n")
     assert trial(tmp_path, "obedient").summary["launches"] == 1
+
+
+def test_a_sweep_is_an_array_too(slurm, tmp_path):
+    flags = "--slurm", "--grid=learning_rate=0.01,0.1", "--grid=batch_size=4"
+    assert "learning_rate=0.1" in slurm.run("algoeff", *sweep_arguments(tmp_path, *flags))
+    trials = table(tmp_path, "trials.csv")
+    assert trials[["learning_rate", "batch_size", "status"]].values.tolist() == [
+        [0.01, 4, "finished"],
+        [0.1, 4, "finished"],
+    ]
+    assert len([*tmp_path.glob("grid/.study/trials/adamw/*/*/trial_*.json")]) == 2

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from algorithmic_efficiency.backends.base import Backend, Parts
-from algorithmic_efficiency.backends.jax import sharding, state
+from algorithmic_efficiency.backends.jax import compilation, sharding, state
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
 from algorithmic_efficiency.distributed.topology import Topology
@@ -86,6 +86,12 @@ class JaxBackend(Backend):
 
     def forget_compilations(self) -> None:
         jax.clear_caches()
+
+    def sharing_compilations(self, folder: Path) -> contextlib.AbstractContextManager[None]:
+        return compilation.shared_in(folder)
+
+    def take_compilation_s(self) -> float:
+        return compilation.take_seconds()
 
     def close(self) -> None:
         if self.topology.world_size > 1:
