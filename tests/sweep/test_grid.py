@@ -45,7 +45,7 @@ def test_axes_are_conditions_or_hyperparameters_and_may_be_for_one_submission(tm
         "learning_rate": np.array([0.5, 0.25]),
         "lion:learning_rate": [0.125],
         "steps": "10:100:3",
-        "adamw:latent_dim": [8.0],
+        "adamw:width": [8.0],
     }
     found = requests(tmp_path, grid=axes, hparams={"beta2": 0.9}, batch_size=6)
     points = {(r.submission, r.point.hparams["learning_rate"], r.point.steps) for r in found}
@@ -53,8 +53,8 @@ def test_axes_are_conditions_or_hyperparameters_and_may_be_for_one_submission(tm
     assert points == {(*rate, steps) for rate in rates for steps in (10, 32, 100)}
     assert len(found) == len(points)
     assert {(r.point.batch_size, r.point.hparams["beta2"]) for r in found} == {(6, 0.9)}
-    assert repr(found[0].point.model) == "{'latent_dim': 8}"
-    assert found[-1].point.model["latent_dim"] > 8
+    assert repr(found[0].point.model) == "{'width': 8}"
+    assert found[-1].point.model["width"] > 8
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,9 @@ def test_a_sweep_in_python_has_figures_of_transfer(tmp_path):
     best = results.trials.groupby(["width", "steps"])["train/accuracy"].max()
     for name in ("width", "steps"):
         shown = table(tmp_path, f"figures/model_best_learning_rate_by_{name}.csv")
-        assert shown.set_index(["width", "steps"])["mean"].to_dict() == pytest.approx(best.to_dict())
+        assert shown.set_index(["width", "steps"])["mean"].to_dict() == pytest.approx(
+            best.to_dict()
+        )
 
 
 def test_the_first_version_of_the_record_is_read(tmp_path):
