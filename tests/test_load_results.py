@@ -25,7 +25,7 @@ def pool(tmp_path):
     for name, seconds in (("fast", 10), ("slow", None)):
         for study in range(2):
             summary = {
-                "format_version": 2,
+                "format_version": 3,
                 "rng_seed": 2**62 + 1,
                 "seed": 40 + study,
                 "hyperparameters": {"learning_rate": 0.1, "betas": [0.9, 0.99]},
@@ -35,6 +35,9 @@ def pool(tmp_path):
                 "submission_s": 50,
                 "submission_cpu_s": 45.5,
                 "init_optimizer_state_s": 0.25,
+                "optimizer_state_bytes": 800,
+                "peak_memory_bytes": 9000,
+                "optimizer_share": 0.125,
             }
             rows, files = rows_hitting("ogbg", seconds), {"hparams": {"learning_rate": 5}}
             trial = write_trial(
@@ -61,6 +64,9 @@ def test_the_three_tables(pool, caplog):
         "submission_s": 50,
         "submission_cpu_s": 45.5,
         "init_optimizer_state_s": 0.25,
+        "optimizer_state_bytes": 800,
+        "peak_memory_bytes": 9000,
+        "optimizer_share": 0.125,
         "folder": str(pool / "fast/study_1/ogbg_jax/trial_1"),
         "learning_rate": 0.1,
         "betas": [0.9, 0.99],

@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 _IDENTIFYING = ("submission", "study", "workload", "framework", "trial", "seed", "rng_seed")
 _OUTCOME = ("status", "error", "time_to_target_s", "steps_to_target")
 _TIMES = ("submission_s", "submission_cpu_s", "init_optimizer_state_s")
+_COSTS = ("optimizer_state_bytes", "peak_memory_bytes", "optimizer_share")
 _COUNTS = ("global_step", "counted_steps", "preemption_count", "num_examples")
 _WARNINGS_SHOWN = 10
 
@@ -72,6 +73,7 @@ class Results:
 
         `submission_s` is all the time on the clock, `submission_cpu_s` the CPU time used during
         it, and `init_optimizer_state_s` the time in that function, which is not on the clock.
+        `optimizer_state_bytes`, `peak_memory_bytes` and `optimizer_share` are NaN where unknown.
         """
         import pandas as pd
 
@@ -80,8 +82,8 @@ class Results:
         measured = _stacked(last).set_axis(evaluated).reindex(range(len(last)))
         outcomes = pd.DataFrame(self._outcomes, columns=_OUTCOME)
         outcomes = outcomes.astype({"time_to_target_s": float, "steps_to_target": "Int64"})
-        times = pd.DataFrame(list(map(_times, self._trials)), columns=_TIMES, dtype=float)
-        return self._joined(range(len(last)), measured, outcomes, times)
+        spent = pd.DataFrame(map(_spent, self._trials), columns=_TIMES + _COSTS, dtype=float)
+        return self._joined(range(len(last)), measured, outcomes, spent)
 
     @functools.cached_property
     def evaluations(self) -> "pd.DataFrame":
@@ -92,6 +94,7 @@ class Results:
     def steps(self) -> "pd.DataFrame":
         """The rows that submissions logged while training, such as `loss` at a `global_step`.
 
+        Those of `diagnostics_every` are here too, in columns that start with `diagnostics/`.
         They are read on first use, which raises InputError if a log has been rewritten since the
         results were loaded.
         """
@@ -216,10 +219,10 @@ def _final_summary(trial: "StoredTrial") -> dict[str, Any]:
     return {} if summary.get("status") == "running" else summary
 
 
-def _times(trial: "StoredTrial") -> list[float | None]:
-    """Returns the values of `_TIMES`. Only the last is known from the trial's start."""
+def _spent(trial: "StoredTrial") -> list[float | None]:
+    """Returns the values of `_TIMES` and `_COSTS`. Only one is known from the trial's start."""
     at_start = {"init_optimizer_state_s": trial.side_files.summary.get("init_optimizer_state_s")}
-    values = map((at_start | _final_summary(trial)).get, _TIMES)
+    values = map((at_start | _final_summary(trial)).get, _TIMES + _COSTS)
     return [value if isinstance(value, int | float) else None for value in values]
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from algorithmic_efficiency.backends import nesting
+from algorithmic_efficiency.backends import nesting, process_memory
+from algorithmic_efficiency.backends.observer import StepObserver
 from algorithmic_efficiency.data.streams import Sharding
 from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.errors import InputError
@@ -149,6 +150,24 @@ class Backend(abc.ABC):
         A compiled JAX step raises no error over them, and its parameters may have been donated.
         """
         return False
+
+    # Measurements.
+
+    @abc.abstractmethod
+    def make_observer(self, workload: Any) -> StepObserver:
+        """Returns what watches the steps of one trial of `workload`."""
+
+    @abc.abstractmethod
+    def memory_blocks(self, array: Any) -> list[tuple[int, int]]:
+        """Returns an identifier and the bytes of each block that the array holds on one device."""
+
+    def reset_peak_memory(self) -> bool:
+        """Starts `peak_memory_bytes` afresh, and returns whether that is possible."""
+        return self.device_type == "cpu" and process_memory.reset_peak()
+
+    def peak_memory_bytes(self) -> int | None:
+        """Returns the peak on the fullest of this process's GPUs, or on a CPU the process's own."""
+        return process_memory.peak_bytes() if self.device_type == "cpu" else None
 
     # Checkpoints.
 

@@ -93,6 +93,12 @@ class TrainingOptions(Config):
         "the last checkpoint.",
         minimum=0,
     )
+    diagnostics_every: int | None = saving_option(
+        None,
+        "Every this many steps, log the training loss, the learning rate and the norms of the "
+        "gradient, the update and the weights, in all and by layer. The clock stops meanwhile.",
+        minimum=1,
+    )
 
     def check_installed(self) -> None:
         """Raises InputError, with the install command, if a library that is needed is missing."""

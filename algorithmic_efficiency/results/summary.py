@@ -15,7 +15,7 @@ from algorithmic_efficiency.results.dependencies import Dependency
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.rules import seeds
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LIMIT_MIB = 16
 _REMEDY = "The file is damaged. Restore it, or choose another --experiment_name."
 
@@ -72,6 +72,13 @@ class Summary:
     submission_cpu_s: float = 0.0
     # The time in init_optimizer_state at the first launch, which the rules do not charge.
     init_optimizer_state_s: float | None = None
+    # These three are None where they are unknown, as in a summary from before version 3. With
+    # several ranks, each is the largest. First, the arrays in the state, without the model's.
+    optimizer_state_bytes: int | None = None
+    # Of a GPU, or else of the process, over all launches.
+    peak_memory_bytes: int | None = None
+    # The part of the time on the clock that the optimizer's update took, from 0 to 1.
+    optimizer_share: float | None = None
     # Reasons to distrust the seconds, each as a sentence.
     clock_warnings: list[str] = dataclasses.field(default_factory=list)
     # The run in Weights & Biases, which every launch continues.

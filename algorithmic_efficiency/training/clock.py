@@ -1,7 +1,9 @@
 """A trial's clock. Every instant is charged to one account, so the accounts sum to wall time."""
 
 import collections
+import contextlib
 import time
+from collections.abc import Iterator
 from typing import Literal
 
 from algorithmic_efficiency.backends.base import Backend
@@ -53,6 +55,20 @@ class Clock:
         progress.totals.take_worst_of([totals for totals, _ in every_rank])
         if previous == "evaluation":
             self.end_of_last_evaluation = self.time_of_day
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Charges a block inside a step to logging. It waits for the device, but for no rank."""
+        self._backend.wait_for_device()
+        self.charge()
+        self._account = "logging"
+        self._load.end_period(self._progress.totals, was_on_the_clock=True)
+        try:
+            yield
+        finally:
+            self._load.end_period(self._progress.totals, was_on_the_clock=False)
+            self.charge()
+            self._account = "submission"
 
     def charge(self) -> None:
         """Brings this rank's totals up to date without waiting, as is needed after a failure."""

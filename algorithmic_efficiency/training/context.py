@@ -52,7 +52,13 @@ class RunContext:
 
     @property
     def unofficial_reason(self) -> str | None:
-        reasons = (*self.rules.unofficial_reasons, self.pipeline.prepared.unofficial_reason)
+        reasons = [*self.rules.unofficial_reasons, self.pipeline.prepared.unofficial_reason]
+        config, backend = self.config, self.backend
+        # A pause empties a GPU's queue, and lets input threads and other ranks get ahead for free.
+        if config.diagnostics_every and (
+            backend.device_type != "cpu" or config.input_workers or backend.topology.world_size > 1
+        ):
+            reasons.append("--diagnostics_every pauses the clock while other work goes on")
         return "; ".join(filter(None, reasons)) or None
 
     @functools.cached_property

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from algorithmic_efficiency.backends.observer import StepObserver
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results import eval_log, layout
 from algorithmic_efficiency.results.summary import Summary
@@ -31,7 +32,14 @@ class TrialDisplay:
     A thread draws it, so that the timed loop does not have to.
     """
 
-    def __init__(self, rules: ResolvedRules, progress: Progress, records: TrialRecords) -> None:
+    def __init__(
+        self,
+        rules: ResolvedRules,
+        progress: Progress,
+        records: TrialRecords,
+        observer: StepObserver,
+    ) -> None:
+        self._observer = observer
         self._rules, self._progress, self._records = rules, progress, records
         self._title = ""
         self._bar: Any = None
@@ -65,6 +73,7 @@ class TrialDisplay:
                 self._draw()
 
     def show_evaluation(self) -> None:
+        self._observer.update_loss()
         if self._title and self._bar is None:
             self._draw()
 
@@ -76,8 +85,10 @@ class TrialDisplay:
         else:
             spent, limit, unit = self._clock.submission_s(), budget.seconds, "s"
         parts = [f"step {progress.global_step}"]
-        if self._records.latest_loss is not None:
-            parts.append(f"loss {self._records.latest_loss:.4g}")
+        # Where the step cannot be seen into, the newest loss in the log stands in.
+        loss = self._records.latest_loss if self._observer.loss is None else self._observer.loss
+        if loss is not None:
+            parts.append(f"loss {loss:.4g}")
         if latest := progress.last_row:
             target = "" if goal.validation_target is None else f" / {goal.validation_target:g}"
             name = _SHORT_NAMES.get(goal.metric, goal.metric)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from algorithmic_efficiency.backends.base import Backend
 from algorithmic_efficiency.distributed.signals import StopRequest
 from algorithmic_efficiency.training.clock import Clock
+from algorithmic_efficiency.training.diagnostics import Diagnostics
 from algorithmic_efficiency.training.progress import Progress
 from algorithmic_efficiency.training.schedule import Schedule
 from algorithmic_efficiency.training.submission_calls import SubmissionCalls
@@ -23,6 +24,7 @@ def train(
     backend: Backend,
     stop: StopRequest,
     *,
+    diagnostics: Diagnostics,
     evaluate: Callable[[], dict[str, float]],
     log: Callable[[dict[str, float]], None],
     save: Callable[[], None],
@@ -35,7 +37,10 @@ def train(
             submission.share_progress()
             pause_counted_step, pause_global_step, pause_s = schedule.next_pause()
             while True:
-                submission.step()
+                if progress.global_step < diagnostics.next_step:
+                    submission.step()
+                else:
+                    diagnostics.step(submission.step)
                 if (
                     progress.counted_steps >= pause_counted_step
                     or progress.global_step >= pause_global_step

@@ -117,6 +117,10 @@ class TrialRecords:
         if self._log is not None:
             self._log.append_evaluation(row)
 
+    def add_diagnostics(self, row: Row, global_step: int) -> None:
+        if self._log is not None:
+            self._log.append_scalar_metrics(row, global_step)
+
     @property
     def latest_loss(self) -> float | None:
         return None if self._log is None else self._log.latest_loss

@@ -22,9 +22,10 @@ from algorithmic_efficiency.results import summary as summaries
 from algorithmic_efficiency.results.summary import Status, Summary
 from algorithmic_efficiency.rules import search_space, seeds
 from algorithmic_efficiency.rules.seeds import Purpose
-from algorithmic_efficiency.training import hooks, log_repair, loop
+from algorithmic_efficiency.training import costs, hooks, log_repair, loop
 from algorithmic_efficiency.training.clock import Clock
 from algorithmic_efficiency.training.context import RunContext
+from algorithmic_efficiency.training.diagnostics import Diagnostics
 from algorithmic_efficiency.training.display import TrialDisplay
 from algorithmic_efficiency.training.machine_load import LoadMeter
 from algorithmic_efficiency.training.monitor import HungError, Monitor
@@ -47,6 +48,7 @@ class Trial:
         keep_all = context.config.save_intermediate_checkpoints
         self._checkpoints = Checkpoints(folder, backend, keep_all=keep_all)
         self._progress = Progress()
+        self._peak_memory = costs.PeakMemory(backend)
         self.records = TrialRecords(context, summary, folder)
 
         seed, point = summary.seed, summary.point or {}
@@ -55,6 +57,7 @@ class Trial:
         self._overrides = OverrideCheck(hyperparameters, context.config.overrides)
         self._hyperparameters = self._overrides.hyperparameters
         self._workload = context.workload_class(context.pipeline, context.rules.goal, backend)
+        self._observer = backend.make_observer(self._workload)
         params, model_state = hooks.wrap("init_model_fn", self._workload.init_model_fn)(
             seeds.key(seed, Purpose.MODEL, backend.key_dtype),
             point.get("dropout_rate"),
@@ -69,7 +72,8 @@ class Trial:
         key = seeds.key(seed, Purpose.OPTIMIZER, backend.key_dtype)
         backend.wait_for_device()
         start = time.perf_counter()
-        state = initialize(self._workload, params, model_state, self._hyperparameters, key)
+        with self._observer.active():
+            state = initialize(self._workload, params, model_state, self._hyperparameters, key)
         backend.wait_for_device()
         if not summary.launches:
             summary.init_optimizer_state_s = time.perf_counter() - start
@@ -85,6 +89,7 @@ class Trial:
         with (
             self.records.recording(self._workload, self._progress, rows_to_keep),
             self._training_batches() as queue,
+            self._observer.active(),
         ):
             self._train(queue)
             self.records.finish(self._final_status())
@@ -164,7 +169,7 @@ class Trial:
                 "evaluation_batch", lambda: self._stop.raise_if_asked(backend.gather)
             ),
         )
-        display = TrialDisplay(context.rules, progress, self.records)
+        display = TrialDisplay(context.rules, progress, self.records, self._observer)
 
         is_fresh = progress.global_step == 0
 
@@ -206,14 +211,24 @@ class Trial:
                 clock=clock,
                 seed=self._summary.seed,
             )
+            diagnostics = Diagnostics(
+                *(config.diagnostics_every, self._observer, state, progress),
+                clock=clock,
+                backend=backend,
+                log=self.records.add_diagnostics,
+                may_swap_weights=context.submission.prepare_for_eval is not None,
+            )
+            earlier_s, ranks_are_together = progress.totals.submission, False
             try:
                 with display.showing(f"trial {self._summary.trial}", clock), monitor.watching():
                     hooks.wrap("loop", loop.train)(
                         *(calls, progress, schedule, clock, backend, self._stop),
+                        diagnostics=diagnostics,
                         evaluate=hooks.wrap("evaluation", evaluate),
                         log=hooks.wrap("logging", log),
                         save=hooks.wrap("checkpoint", save),
                     )
+                ranks_are_together = True
             except DivergedError as error:
                 _log.warning("Diverged after step %d: %s", progress.global_step, error)
                 clock.switch("logging")
@@ -232,6 +247,22 @@ class Trial:
                 progress.end_reason = "diverged"
             finally:
                 clock.charge()
+                own = self._measure_costs(diagnostics.timed_from_s)
+                ranks = backend.gather(own) if ranks_are_together else [own]
+                costs.add_to_summary(self._summary, ranks, earlier_s)
+
+    def _measure_costs(self, timed_from_s: float | None) -> costs.Costs:
+        state, observer = self._state, self._observer
+        model = state.params, state.model_state, observer.parked_weights(state.optimizer_state)
+        is_timed = timed_from_s is not None
+        return costs.Costs(
+            peak_memory_bytes=self._peak_memory.read(),
+            optimizer_state_bytes=costs.state_bytes(
+                state.optimizer_state, self._backend, model=model, ignored=[self._workload]
+            ),
+            optimizer_s=observer.take_optimizer_seconds() if is_timed else None,
+            timed_s=self._progress.totals.submission - (timed_from_s or 0),
+        )
 
     def _is_due_to_divergence(self, error: Exception) -> bool:
         """Returns whether a run of fixed length has crashed on numbers that are not finite.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.jax import compilation, sharding
+from algorithmic_efficiency.backends.jax import observer as observers
 
 from . import functions
 from .schedules import Schedule
@@ -56,7 +57,9 @@ def define(
     """Defines a submission from `make_optimizer(settings, schedule)`. See `functions.define`."""
 
     def make_state(workload: spec.Workload, params: Tree, _: Tree, settings: S) -> Trainer:
-        optimizer = make_optimizer(settings, settings.schedule(workload.step_hint))
+        schedule = settings.schedule(workload.step_hint)
+        optimizer = make_optimizer(settings, schedule)
+        observers.current().learning_rate = lambda step: settings.learning_rate * schedule(step)
         return Trainer(workload, params, settings, optimizer)
 
     return functions.define(
@@ -87,6 +90,7 @@ class Trainer:
         self.state = self.init(params)
         evaluated = jax.eval_shape(optimizer.evaluation_point, params, self.state)
         self.swaps_for_evaluation = evaluated is not None
+        _prepare_observer(workload, settings, optimizer, update_batch_norm)
         self._step = compilation.jit(
             functools.partial(_step, workload, settings, optimizer, update_batch_norm),
             # The batch keeps the sharding that the harness gave it.
@@ -115,9 +119,12 @@ class Trainer:
         scalars: Any,
     ) -> tuple[Tree, Tree]:
         """Returns the new parameters and model state. The old ones are donated."""
+        observer = observers.current()
+        observer.start_compiled_step(params, self.state, model_state, batch, rng, global_step)
         params, model_state, self.state, metrics = self._step(
             params, model_state, self.state, batch, rng, scalars
         )
+        observer.note_loss(metrics["loss"], 1)
         # The only steps on which the host may wait for the device.
         if global_step % 100 == 0:
             self._report(self.state)
@@ -198,6 +205,44 @@ def forward(
     )
 
 
+def _mean_loss(
+    workload: spec.Workload,
+    settings: Settings,
+    update_batch_norm: bool,
+    params: Tree,
+    model_state: Tree,
+    batch: dict[str, Any],
+    rng: spec.RandomState,
+) -> tuple[jax.Array, Tree]:
+    logits, new_model_state = forward(
+        workload, settings, params, model_state, batch, rng, update_batch_norm=update_batch_norm
+    )
+    losses = workload.loss_fn(
+        label_batch=batch["targets"],
+        logits_batch=logits,
+        mask_batch=batch.get("weights"),
+        label_smoothing=settings.label_smoothing,
+    )
+    # A batch without one valid label has a gradient of 0, not 0 / 0.
+    count = losses["n_valid_examples"]
+    return losses["summed"] / jnp.where(count > 0, count, 1), new_model_state
+
+
+def _prepare_observer(
+    workload: spec.Workload, settings: Settings, optimizer: Optimizer, update_batch_norm: bool
+) -> None:
+    """Gives the diagnostics their functions. Without them, none is ever traced or compiled."""
+    observer, replicated = observers.current(), sharding.replicated()
+    loss = functools.partial(_mean_loss, workload, settings, update_batch_norm)
+    observer.gradient_point = jax.jit(optimizer.gradient_point, out_shardings=replicated)
+    observer.gradient = jax.jit(
+        jax.grad(lambda *arguments: loss(*arguments)[0]),
+        in_shardings=(replicated, replicated, None, replicated),
+        out_shardings=replicated,
+    )
+    observer.parked_weights = lambda trainer: getattr(trainer, "parked", None)
+
+
 def _step(
     workload: spec.Workload,
     settings: Settings,
@@ -211,18 +256,7 @@ def _step(
     scalars: Any,
 ) -> tuple[Tree, Tree, Tree, dict[str, jax.Array]]:
     def mean_loss(point: Tree) -> tuple[jax.Array, Tree]:
-        logits, new_model_state = forward(
-            workload, settings, point, model_state, batch, rng, update_batch_norm=update_batch_norm
-        )
-        losses = workload.loss_fn(
-            label_batch=batch["targets"],
-            logits_batch=logits,
-            mask_batch=batch.get("weights"),
-            label_smoothing=settings.label_smoothing,
-        )
-        # A batch without one valid label has a gradient of 0, not 0 / 0.
-        count = losses["n_valid_examples"]
-        return losses["summed"] / jnp.where(count > 0, count, 1), new_model_state
+        return _mean_loss(workload, settings, update_batch_norm, point, model_state, batch, rng)
 
     point = optimizer.gradient_point(params, state)
     (loss, new_model_state), grads = jax.value_and_grad(mean_loss, has_aux=True)(point)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends.jax import observer as observers
 
 from . import jax_optax, user_settings
 from .jax_training import Objective, Optimizer, Trainer, Tree
@@ -32,6 +33,7 @@ def make_trainer(
     is_on_host = callable(settings.schedule_name)
 
     def rate(count: Any) -> jax.Array:
+        observers.current().schedule_is_used = True
         fraction = _fraction.get(schedule(0)) if is_on_host else schedule(count, jnp)
         return settings.learning_rate * jnp.maximum(fraction, LOWEST_FRACTION)
 
@@ -48,6 +50,14 @@ def make_trainer(
     trainer = Trainer(workload, params, settings, optimizer, update_batch_norm=not at_average)
     if at_average:
         trainer.keep_batch_norm_at_average(workload, settings)
+    # MultiSteps counts only some of the steps, and so lags behind on the schedule.
+    if is_on_host or not _has_state(trainer.state, optax.MultiStepsState):
+        observer = observers.current()
+        observer.learning_rate = lambda step: (
+            settings.learning_rate * max(schedule(step), LOWEST_FRACTION)
+            if observer.schedule_is_used
+            else None
+        )
     return trainer
 
 
@@ -88,7 +98,7 @@ def _as_optimizer(transformation: Any, params: Tree) -> Optimizer:
         return optax.apply_updates(params, updates), state
 
     plain = jax_optax.as_optimizer(transformation)
-    if not _is_lookahead(jax.eval_shape(transformation.init, params)):
+    if not _has_state(jax.eval_shape(transformation.init, params), optax.LookaheadState):
         return plain._replace(update_with_loss=apply)
 
     # The model holds the fast weights, and the state the slow ones, which are evaluated.
@@ -108,9 +118,9 @@ def _as_optimizer(transformation: Any, params: Tree) -> Optimizer:
     )
 
 
-def _is_lookahead(state: Tree) -> bool:
+def _has_state(state: Tree, kind: type) -> bool:
     def is_its_state(node: Any) -> bool:
-        return isinstance(node, optax.LookaheadState)
+        return isinstance(node, kind)
 
     return any(map(is_its_state, jax.tree.leaves(state, is_leaf=is_its_state)))
 

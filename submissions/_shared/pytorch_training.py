@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends import observer as observers
 
 from . import functions
 from .schedules import Schedule
@@ -89,6 +90,8 @@ def update_params(
         with torch.no_grad():
             _, model_state = forward(workload, trainer.settings, model, model_state, batch, rng)
     trainer.switch_to("train")
+    observer = observers.current()
+    observer.start_step(model)
     multiplier = max(trainer.schedule(global_step), trainer.lowest_fraction)
     for group, peak in zip(trainer.optimizer.param_groups, trainer.peak_rates, strict=True):
         if peak is not None:
@@ -103,11 +106,14 @@ def update_params(
         closure = _Closure(next(model.parameters()).device, gradient)
         if trainer.gradient_before_closure:
             closure()
+        observer.enter_optimizer(trainer.optimizer)
         trainer.optimizer.step(closure)
         model_state = closure.model_state if closure.calls else model_state
     else:
         _, model_state = gradient()
+        observer.enter_optimizer(trainer.optimizer)
         trainer.optimizer.step()
+    observer.leave_optimizer()
     if trainer.create_graph:
         # Each gradient and its parameter refer to each other through the graph.
         model.zero_grad()
@@ -146,11 +152,12 @@ class _Closure:
     @torch.enable_grad()
     def __call__(self) -> Any:
         self.calls += 1
-        if self.calls == 1:
-            loss, self.model_state = self._gradient()
-            return loss
-        self._generator.set_rng_state(self._generator_state)
-        return self._gradient(update_batch_norm=False, logs=False)[0]
+        with observers.current().outside_optimizer():
+            if self.calls == 1:
+                loss, self.model_state = self._gradient()
+                return loss
+            self._generator.set_rng_state(self._generator_state)
+            return self._gradient(update_batch_norm=False, logs=False)[0]
 
 
 def world_size() -> int:

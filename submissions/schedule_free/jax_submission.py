@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends import observer as observers
 from algorithmic_efficiency.backends.jax import sharding
 from algorithmic_efficiency.submissions._shared.functions import define
 from algorithmic_efficiency.submissions._shared.jax_training import (
@@ -99,6 +100,8 @@ def update_params(
     if trainer.batch_norm_at_x and global_step % BATCH_NORM_PERIOD_STEPS == 0:
         model_state = trainer.gather_statistics(x, model_state, batch, rng)
     scalars = progress.advance(settings, workload.step_hint)
+    observer = observers.current()
+    observer.note_learning_rate(lambda: progress.learning_rate(settings, workload.step_hint))
     x, model_state = trainer.step(workload, x, model_state, batch, global_step, rng, scalars)
     return trainer, x, model_state
 

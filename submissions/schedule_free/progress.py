@@ -32,12 +32,16 @@ class Progress:
     restarts: int = 0
     evaluations_seen: int = 0
 
+    def learning_rate(self, settings: ScheduleFreeSettings, step_hint: int) -> float:
+        """Returns the rate of the step that `advance` has last counted."""
+        warmup_steps = int(settings.warmup_factor * step_hint * 0.75)
+        rate = settings.learning_rate / 2**self.restarts * min(self.steps / max(warmup_steps, 1), 1)
+        return max(rate, settings.epsilon)
+
     def advance(self, settings: ScheduleFreeSettings, step_hint: int) -> tuple[float, float]:
         """Counts a step. Returns the step size for z, and the new z's weight in the average x."""
         self.steps += 1
-        warmup_steps = int(settings.warmup_factor * step_hint * 0.75)
-        rate = settings.learning_rate / 2**self.restarts * min(self.steps / max(warmup_steps, 1), 1)
-        rate = max(rate, settings.epsilon)
+        rate = self.learning_rate(settings, step_hint)
         r = settings.r
         if r is None:
             r = 0.75 if settings.version == "v1" else 0.0

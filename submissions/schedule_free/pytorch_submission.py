@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from algorithmic_efficiency import spec
+from algorithmic_efficiency.backends import observer as observers
 from algorithmic_efficiency.submissions._shared.functions import define
 from algorithmic_efficiency.submissions._shared.pytorch_training import backward, forward
 
@@ -95,7 +96,11 @@ def update_params(
     if optimizer.batch_norm_at_x and global_step % BATCH_NORM_PERIOD_STEPS == 0:
         with torch.no_grad():
             _, model_state = forward(workload, settings, model, model_state, batch, rng)
+    observer = observers.current()
+    observer.start_step(model)
+    observer.enter_optimizer()
     optimizer.move_to_y(params)
+    observer.leave_optimizer()
     _, model_state = backward(
         workload,
         settings,
@@ -106,7 +111,10 @@ def update_params(
         rng,
         update_batch_norm=not optimizer.batch_norm_at_x,
     )
+    observer.enter_optimizer()
     optimizer.step(params, *progress.advance(settings, workload.step_hint))
+    observer.leave_optimizer()
+    observer.note_learning_rate(lambda: progress.learning_rate(settings, workload.step_hint))
     return optimizer, model, model_state
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 
 from algorithmic_efficiency.backends.base import Backend, Parts
 from algorithmic_efficiency.backends.jax import compilation, sharding, state
+from algorithmic_efficiency.backends.jax.observer import JaxObserver
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
 from algorithmic_efficiency.distributed.topology import Topology
@@ -133,6 +135,20 @@ class JaxBackend(Backend):
 
         parts = (part for leaf in jax.tree.leaves(params) for part in local_parts(leaf))
         return all(np.isfinite(self.to_host(part)).all() for part in parts)
+
+    def make_observer(self, workload: Any) -> JaxObserver:
+        return JaxObserver(workload)
+
+    def memory_blocks(self, array: jax.Array) -> list[tuple[int, int]]:
+        if array.is_deleted():
+            return []
+        return [(id(array), math.prod(array.sharding.shard_shape(array.shape)) * array.itemsize)]
+
+    def peak_memory_bytes(self) -> int | None:
+        if self.device_type == "cpu":
+            return super().peak_memory_bytes()
+        reports = (device.memory_stats() or {} for device in jax.local_devices())
+        return max(report.get("peak_bytes_in_use", 0) for report in reports) or None
 
     def dump_array(self, array: Any, *, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
         return state.dump_array(array)

@@ -16,6 +16,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.backends.base import Backend, Parts
 from algorithmic_efficiency.backends.pytorch import mesh, state
+from algorithmic_efficiency.backends.pytorch.observer import PyTorchObserver
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
 from algorithmic_efficiency.distributed.topology import Topology
@@ -182,6 +183,32 @@ class PyTorchBackend(Backend):
         tensors = (t for p in params.parameters() for t in (p, p.grad) if t is not None)
         # Optimizers square them, which overflows sooner.
         return not all(tensor.detach().float().norm().square().isfinite() for tensor in tensors)
+
+    def make_observer(self, workload: Any) -> PyTorchObserver:
+        return PyTorchObserver(workload)
+
+    def memory_blocks(self, array: torch.Tensor) -> list[tuple[int, int]]:
+        if hasattr(array, "__tensor_flatten__"):
+            # A sharded or quantized tensor is a wrapper around plain ones.
+            inner = [getattr(array, name) for name in array.__tensor_flatten__()[0]]
+        elif array.is_sparse:
+            inner = [array._indices(), array._values()]
+        else:
+            return [(state.memory_id(array), array.untyped_storage().nbytes())]
+        return [
+            block for part in filter(self.is_array, inner) for block in self.memory_blocks(part)
+        ]
+
+    def reset_peak_memory(self) -> bool:
+        if self.device_type != "cuda":
+            return super().reset_peak_memory()
+        torch.cuda.reset_peak_memory_stats(self.device)
+        return True
+
+    def peak_memory_bytes(self) -> int | None:
+        if self.device_type != "cuda":
+            return super().peak_memory_bytes()
+        return torch.cuda.max_memory_allocated(self.device)
 
     def dump_array(self, array: Any, *, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
         return state.dump_tensor(array, shares_memory)
