@@ -18,7 +18,7 @@ def mlp(width=64):
 
 random = np.random.RandomState(0)
 x = random.normal(size=(52_000, 16))
-y = (np.tanh(x @ random.normal(0, 0.5, (16, 32))) @ random.normal(size=(32, 10))).argmax(axis=1)
+y = (np.tanh(x @ random.normal(0, 0.25, (16, 32))) @ random.normal(size=(32, 10))).argmax(axis=1)
 
 workload = api.define_workload(
     mlp,

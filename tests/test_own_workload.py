@@ -87,6 +87,7 @@ def test_batch_norm_statistics_change_only_when_asked(folder):
         ("__init__.py", 'name="spirals"', 'name="../up"', "letters, digits"),
         ("__init__.py", '"accuracy"', '"mse"', 'better="higher" or'),
         ("__init__.py", "custom_goal=", "train_mean=", "no custom_goal"),
+        ("prepare.py", '"validation": 500, ', "", "has no validation split"),
         ("prepare.py", '/targets", arms', '/targets", arms[1:]', "4000 inputs and 3999 targets"),
     ],
 )

@@ -64,7 +64,8 @@ def _verify_data(flags: Flags) -> None:
 def _new(flags: Flags) -> None:
     from algorithmic_efficiency.cli import new
 
-    new.write_submission(NewConfig.from_keywords(flags))
+    config = NewConfig.from_keywords(flags)
+    (new.write_workload if config.workload else new.write_submission)(config)
 
 
 def _check(flags: Flags) -> int:
@@ -107,7 +108,7 @@ COMMANDS = {
         Command(ScoreConfig, _score, "Score a folder of logs, and write the report."),
         Command(PrepareConfig, _prepare_data, "Download or convert a workload's data."),
         Command(VerifyConfig, _verify_data, "Check prepared data for damage."),
-        Command(NewConfig, _new, "Write a submission to start from."),
+        Command(NewConfig, _new, "Write a submission or a workload to start from."),
         Command(
             CheckConfig, _check, "Try a submission, and say what would go wrong in a long run."
         ),

@@ -205,7 +205,7 @@ class RunConfig(RaceOptions):
         "optimizer as MODULE:NAME or FILE.py:NAME, such as torch.optim:RAdam or optax:lion.",
     )
     workload: str = option(
-        REQUIRED, "What to train: a name from `algoeff list`, or a workload folder of your own."
+        REQUIRED, "What to train: a name from `algoeff list`, or your own .py file or folder."
     )
     experiment_dir: str = option(REQUIRED, "The folder that holds all your experiments.")
     experiment_name: str = option(REQUIRED, "This experiment's folder, inside --experiment_dir.")

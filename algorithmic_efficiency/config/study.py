@@ -78,7 +78,7 @@ class ContestOptions(ManyTrialsOptions):
     )
     workloads: tuple[str, ...] = option(
         REQUIRED,
-        f"Names of workloads, workload folders of your own, or suites: {', '.join(rules.SUITES)}.",
+        f"Names of workloads, your own .py files or folders, or suites: {', '.join(rules.SUITES)}.",
     )
     dry_run: bool = option(
         False, "Print the plan and its worst-case cost, check data and submissions, and stop."
@@ -156,7 +156,7 @@ class CalibrationConfig(SearchOptions):
 
     command: ClassVar = "calibrate"
 
-    workload: str = option(REQUIRED, "A workload's name, or a workload folder of your own.")
+    workload: str = option(REQUIRED, "A workload's name, or your own .py file or folder.")
     output: str | None = option(
         None, "The targets file to write or add to. By default, targets.json in --experiment_dir."
     )

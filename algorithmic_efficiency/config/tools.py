@@ -16,8 +16,11 @@ class NewConfig(Config):
     The submission is AdamW, spelt out in one file. It imports only names that the official harness
     has, so the same file can be sent to the leaderboard. No file is ever overwritten.
 
+    With --workload, it writes a workload in its place: one file with a model, data and a loss.
+
     For example:
       algoeff new --framework=jax --submission_path=my_optimizer
+      algoeff new --workload=my_model.py
     """
 
     command: ClassVar = "new"
@@ -26,11 +29,14 @@ class NewConfig(Config):
     submission_path: str = option(
         "my_submission", "The folder to write submission.py into, or the .py file itself."
     )
+    workload: str | None = option(None, "Write a workload into this .py file, and no submission.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.submission_path.strip():
             raise InputError("--submission_path is empty. Name a folder, such as my_optimizer.")
+        if self.workload is not None and not self.workload.endswith(".py"):
+            raise InputError(f"--workload is {self.workload!r}. Name a file, such as my_model.py.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

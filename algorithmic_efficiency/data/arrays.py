@@ -41,6 +41,12 @@ class ArrayPipeline(Pipeline):
 
     def __init__(self, spec: WorkloadSpec, prepared: Prepared) -> None:
         super().__init__(spec, prepared)
+        for split in ("train", "validation"):
+            if not prepared.has_split(split):
+                raise InputError(
+                    f"The data of {spec.name} has no {split} split. Make its recipe append "
+                    f"{split}/{self.inputs_array} and {split}/{self.targets_array}."
+                )
         splits = [split for split in SPLITS if split != "test" or prepared.has_split(split)]
         self._inputs = {s: prepared.array(f"{s}/{self.inputs_array}") for s in splits}
         self._targets = {s: prepared.array(f"{s}/{self.targets_array}") for s in splits}

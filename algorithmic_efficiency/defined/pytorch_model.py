@@ -34,7 +34,7 @@ class _Loss(losses.Loss):
     xp = torch
 
     def from_numpy(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array)
+        return torch.from_numpy(array).to(self._device)
 
     def _vmap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.vmap(function)
@@ -54,6 +54,7 @@ class _Loss(losses.Loss):
 
     def move_to(self, device: torch.device) -> None:
         """A loss that is a module may hold tensors, such as the weights of the classes."""
+        self._device = device
         if isinstance(self._given, nn.Module):
             self._given = copy.deepcopy(self._given).to(device)
 
@@ -65,7 +66,7 @@ class Workload(PlainWorkload, PyTorchWorkload):
     def build_model(self) -> nn.Module:
         # The trial's seed is PyTorch's by now, and the user's code may draw from the others too.
         with generators.seeded(torch.initial_seed() % 2**32):
-            model = self._new_module().cpu()
+            model = self._new_module().to(self.backend.device)
             self._check_is_new(model)
             self._arguments = losses.arguments_of(model.forward)
             self._try(model)
@@ -108,8 +109,8 @@ class Workload(PlainWorkload, PyTorchWorkload):
             if not isinstance(layer, torch.jit.ScriptModule)
         ]
         model.eval()
-        with explaining(self._describe_call(inputs)), torch.no_grad():
-            outputs = self._call_model(model, nesting.map_leaves(_as_tensor, inputs), 0.0)
+        with explaining(self._describe_call(inputs)), torch.enable_grad():
+            outputs = self._call_model(model, self.backend.place(inputs), 0.0)
         model.train()
         for hook in hooks:
             hook.remove()
@@ -117,11 +118,21 @@ class Workload(PlainWorkload, PyTorchWorkload):
             raise InputError(
                 f"The model returns {outputs!r:.80}. Return a tensor, or a tuple or dict of them."
             )
+        used = _leaves_of_graph(nesting.leaves(outputs))
+        if not used:
+            raise InputError(
+                "No gradient reaches a parameter from the model's outputs. Check that it has "
+                "parameters to train, with any list of layers in an nn.ModuleList, and that its "
+                "forward does not detach its result."
+            )
+        self._has_unused_parameters = any(
+            parameter.requires_grad and parameter not in used for parameter in model.parameters()
+        )
         self.output_layer = parameters.output_layer(
             calls, [leaf.numel() for leaf in nesting.leaves(outputs)]
         )
-        self._fit_to(self.backend.to_host(outputs), targets)
         self._loss.move_to(self.backend.device)
+        self._fit_to(self.backend.to_host(outputs), targets)
         self.pipeline.to_framework = torch.from_numpy
 
     def _call_model(self, model: Any, inputs: Any, dropout_rate: Any) -> Any:
@@ -138,8 +149,15 @@ class Workload(PlainWorkload, PyTorchWorkload):
             return self._evaluated(outputs, batch["targets"])
 
 
-def _as_tensor(array: np.ndarray, _path: str) -> torch.Tensor:
-    return torch.from_numpy(array)
+def _leaves_of_graph(outputs: list[torch.Tensor]) -> set[torch.Tensor]:
+    """Returns the tensors that would get a gradient from these."""
+    pending: list[Any] = [output.grad_fn for output in outputs]
+    seen = set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return {node.variable for node in seen if hasattr(node, "variable")}
 
 
 def _parameter_types(model: nn.Module) -> dict[str, Type]:

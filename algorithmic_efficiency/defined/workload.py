@@ -46,10 +46,7 @@ class PlainWorkload(BaseWorkload):
 
     def _check_parameters(self, shapes: Mapping[str, Any]) -> None:
         if not shapes:
-            raise InputError(
-                "The model has no parameters to train. In PyTorch, keep a list of layers in an "
-                "nn.ModuleList."
-            )
+            raise InputError("The model has no parameters to train. Give it a layer.")
         for name, shape in shapes.items():
             if 0 in shape:
                 raise InputError(

@@ -1,4 +1,4 @@
-"""Identifying a submission that has no file, by walking from its functions to all that they use.
+"""Identifying code that has no file, by walking from its functions to all that they use.
 
 A pickle would not do: it holds the names of a notebook's temporary files, and random ids.
 """
@@ -37,14 +37,14 @@ class InlineCode:
 
 
 def examine(
-    functions: Mapping[str, Any], also_runs_in: str, *, hashes_arrays: bool = False
+    functions: Mapping[str, Any], also_runs_in: str, *, is_workload: bool = False
 ) -> InlineCode:
     """Walks the functions. `also_runs_in` is the file whose code unpickles them elsewhere.
 
-    `hashes_arrays` is for code that may refer to a whole dataset. It is far quicker with large
-    arrays, but gives other hashes than those that submissions have recorded.
+    A workload's code may refer to a whole dataset, and to Flax modules. `is_workload` copes with
+    both, but gives other hashes than those that submissions have recorded.
     """
-    walk = _Walk(hashes_arrays)
+    walk = _Walk(is_workload)
     hashed = source_hash.of_bytes(walk.describe(dict(functions)))
     texts = ("".join(linecache.getlines(file)) for file in walk.files)
     return InlineCode(
@@ -57,8 +57,8 @@ def examine(
 
 
 class _Walk:
-    def __init__(self, hashes_arrays: bool = False) -> None:
-        self._hashes_arrays = hashes_arrays
+    def __init__(self, is_workload: bool = False) -> None:
+        self._is_workload = is_workload
         self.files: dict[str, None] = {}
         self.modules: set[str] = set()
         self.imports: set[str] = set()
@@ -106,7 +106,7 @@ class _Walk:
         if "__wrapped__" in dir(value):
             return [value.__wrapped__]
         if hasattr(value, "__array__") and hasattr(value, "tolist"):
-            if self._hashes_arrays and (hashed := examples.hash_of_array(value)):
+            if self._is_workload and (hashed := examples.hash_of_array(value)):
                 return [hashed]
             return [str(getattr(value, "dtype", "")), repr(value.tolist())]
         try:
@@ -147,6 +147,9 @@ class _Walk:
         if is_module:
             return [module, {k: v for k, v in vars(value).items() if not k.startswith("__")}]
         members = {k: v for k, v in vars(value).items() if k not in _CLASS_BOOKKEEPING}
+        if self._is_workload:
+            # The docstring that is generated for a Flax module has a memory address in it.
+            members.pop("__doc__", None)
         return [value.__qualname__, value.__bases__, members]
 
 

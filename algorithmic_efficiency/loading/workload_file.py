@@ -177,7 +177,7 @@ def _describe_object(workload: DefinedWorkload) -> Description:
     parts = {field.name: getattr(workload, field.name) for field in dataclasses.fields(workload)}
     # The data has a hash of its own.
     parts["data"] = [type(given) for given in workload.data.values()]
-    hashed = inline_code.examine(parts, __file__, hashes_arrays=True).source_hash
+    hashed = inline_code.examine(parts, __file__, is_workload=True).source_hash
     return workload.describe(workload.model_name.lower(), hashed)
 
 

@@ -23,7 +23,9 @@ from torch import nn
 
 def net(width=16, rate=0.2):
     layers = nn.Linear(4, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(rate)
-    return nn.Sequential(*layers, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 3))
+    model = nn.Sequential(*layers, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 3))
+    model.unused = nn.Parameter(model[0].bias.detach().clone())
+    return model
 """,
     "jax": """
 import flax.linen as nn
@@ -97,6 +99,15 @@ def test_a_file_trains_resumes_and_is_scored_in_its_own_direction(tmp_path, fram
     assert "source hash was" in run(tmp_path, "--resume_last_run", status=2, **settings).stderr
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_new_writes_the_example(tmp_path, framework):
+    flags = "--workload=mine.py", f"--framework={framework}"
+    assert "--workload=mine.py" in algoeff("new", *flags, cwd=tmp_path).stdout
+    example = (ROOT / "examples" / f"one_file_{framework}.py").read_text()
+    assert (tmp_path / "mine.py").read_text() == example.replace('    name="teacher",\n', "")
+    assert "already exists" in algoeff("new", *flags, cwd=tmp_path, status=2).stderr
+
+
 def test_an_object_trains_in_this_process(tmp_path):
     options = {"submission_path": "adamw", "framework": "pytorch", "tuning_ruleset": "self"}
     options |= {"experiment_dir": tmp_path, "experiment_name": "test", "quiet": True}
@@ -129,7 +140,7 @@ def test_a_folder_needs_no_test_split_and_may_name_its_metric_freely(tmp_path):
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_two_ranks_train_and_count_every_example_once(tmp_path, framework):
     path = write(tmp_path, framework)
-    run_ranks(2, tmp_path, workload=path, framework=framework, max_global_steps=60)
+    run_ranks(2, tmp_path, workload=path, framework=framework, max_global_steps=200)
     last = Records(tmp_path).rows()[-1]
     model, data = api.build_model(Records(tmp_path).folder), np.random.RandomState(0).randn(300, 4)
     inputs = data[199:].astype(np.float32)
@@ -155,7 +166,7 @@ import sys
 from algorithmic_efficiency import api
 
 results = api.study(
-    submissions=["adamw", "lion"], workloads=[{workload}], framework="{framework}", num_studies=1,
+    submissions=["adamw", "nadamw"], workloads=[{workload}], framework="{framework}", num_studies=1,
     tuning_ruleset="self", validation_target=0.3, score_on="steps", experiment_dir="study",
 )
 print(list(results.trials["status"]), {{"torch", "jax"}} & set(sys.modules))
@@ -186,12 +197,12 @@ def test_an_object_reaches_a_studys_trials_and_is_recognised_in_another_session(
 ):
     code = "import numpy; numpy.random.seed(0)\n" + MODELS[framework] + REST
     code += STUDY.format(workload="workload", framework=framework)
-    for is_first in (True, False):
+    for _ in range(2):
         assert "['reached', 'reached']" in python("-c", code, cwd=tmp_path, fresh=True).stdout
         (summary,) = (tmp_path / "study" / "adamw").rglob("summary.json")
-        assert json.loads(summary.read_text())["launches"] == 1, is_first
+        assert json.loads(summary.read_text())["launches"] == 1
     assert api.build_model(summary.parent) is not None
-    refused = python("-c", code.replace("16", "17", 1), cwd=tmp_path, fresh=True, status=1)
+    refused = python("-c", code.replace("ReLU", "GELU").replace("relu", "gelu"), cwd=tmp_path, fresh=True, status=1)
     assert "the workload's source hash was" in refused.stderr
 
 

@@ -32,7 +32,7 @@ class OwnGenerator(Noisy):
         ({"model": lambda: SHARED}, "start from the last one's weights"),
         ({"model": nn.Linear}, "in_features of Linear has no default"),
         ({"model": lambda: None}, "gives a NoneType"),
-        ({"model": nn.ReLU}, "no parameters"),
+        ({"model": nn.ReLU}, "No gradient reaches a parameter"),
         ({"model": lambda: nn.Sequential(linear(0), nn.Linear(0, 3))}, "and so is empty"),
         ({"model": lambda: nn.Linear(5, 3)}, "given the inputs float32[13, 4], fails"),
         ({"model": lambda: nn.Sequential(linear(), nn.Softmax(1))}, "Remove the softmax"),

@@ -47,6 +47,8 @@ class PyTorchWorkload(BaseWorkload):
     output_layer: str
     # Whether an evaluation first replaces each rank's weights and buffers by the ranks' mean.
     averages_ranks_for_evaluation = False
+    # DistributedDataParallel must be told, or it waits for their gradients.
+    _has_unused_parameters = False
 
     @property
     def device_mesh(self) -> Any:
@@ -76,7 +78,9 @@ class PyTorchWorkload(BaseWorkload):
             return model, None
         if self.backend.topology.world_size > 1:
             gpus = [self.backend.device] if self.backend.device_type == "cuda" else None
-            model = nn.parallel.DistributedDataParallel(model, device_ids=gpus)
+            model = nn.parallel.DistributedDataParallel(
+                model, device_ids=gpus, find_unused_parameters=self._has_unused_parameters
+            )
         self.is_compiled = self.backend.compiles(self.pipeline.spec)
         return (torch.compile(model, dynamic=False) if self.is_compiled else model), None
 
