@@ -34,6 +34,7 @@ def run(*, quiet: bool = False, **options: Any) -> Results:
             may be an optimizer's class, an optax function, or a dict, class or object that has the
             submission's functions, and `tuning_search_space` may be the list or dict that its file
             would hold.
+            `workload` may be the result of `define_workload`.
 
     Returns:
         The results of this run's trials.
@@ -81,6 +82,7 @@ def study(*, quiet: bool = False, **options: Any) -> Results:
             are required. `submissions` is a list, or a dict from the name on the leaderboard. Each
             is anything that `run` takes as `submission_path`. `tuning_search_space` may be a list
             or a dict.
+            `workloads` may include results of `define_workload`.
 
     Returns:
         The results of the trials that this call asks for, as far as they have begun. The
@@ -156,7 +158,7 @@ def calibrate(*, quiet: bool = False, **options: Any) -> Path:
     Args:
         quiet: Show only warnings.
         **options: The flags of `algoeff calibrate`. `workload`, `framework` and `experiment_dir`
-            are required.
+            are required. `workload` may be the result of `define_workload`.
 
     Returns:
         The targets file. Pass it to `run`, `study` and `score` as `workload_targets`.

@@ -66,9 +66,13 @@ def workload(text: str) -> WorkloadSpec:
 
 
 def unknown_workload(kind: str, text: str, choices: Iterable[str]) -> InputError:
-    if text.endswith(".py") or ".py:" in text:
+    if _looks_like_file(text):
         return InputError(f"The workload's file {text} does not exist. Check the path.")
     return unknown_name(kind, text, choices)
+
+
+def _looks_like_file(text: str) -> bool:
+    return text.endswith(".py") or ".py:" in text
 
 
 def is_defined(text: str) -> bool:
@@ -92,6 +96,8 @@ def workload_frameworks(text: str) -> tuple[str, ...]:
         return tuple(name for name in FRAMEWORKS if f"{name}_model" in modules)
     if key := workload_file.absolute(text):
         return (workload_file.framework(key),)
+    if _looks_like_file(text):
+        raise unknown_workload("workload", text, ())
     return tuple(FRAMEWORKS)
 
 

@@ -21,7 +21,7 @@ from algorithmic_efficiency.training.resolved_rules import ResolvedRules
 
 _BAR_PERIOD_S = 0.25
 _LINE_PERIOD_S = 60
-_SHORT_NAMES = {"mean_average_precision": "mAP", "loss": "validation loss"}
+_SHORT_NAMES = {"mean_average_precision": "mAP"}
 
 _log = logging.getLogger(__name__)
 
@@ -91,7 +91,8 @@ class TrialDisplay:
             parts.append(f"loss {loss:.4g}")
         if latest := progress.last_row:
             target = "" if goal.validation_target is None else f" / {goal.validation_target:g}"
-            name = _SHORT_NAMES.get(goal.metric, goal.metric)
+            # Plain "loss" is the training loss, beside it.
+            name = (_SHORT_NAMES | {"loss": "validation loss"}).get(goal.metric, goal.metric)
             parts.append(f"{name} {latest[f'validation/{goal.metric}']:.4f}{target}")
         parts.append(f"{max(limit - spent, 0):.0f} {unit} left")
         if self._bar is None:

@@ -202,7 +202,13 @@ def test_an_object_reaches_a_studys_trials_and_is_recognised_in_another_session(
         (summary,) = (tmp_path / "study" / "adamw").rglob("summary.json")
         assert json.loads(summary.read_text())["launches"] == 1
     assert api.build_model(summary.parent) is not None
-    refused = python("-c", code.replace("ReLU", "GELU").replace("relu", "gelu"), cwd=tmp_path, fresh=True, status=1)
+    refused = python(
+        "-c",
+        code.replace("ReLU", "GELU").replace("relu", "gelu"),
+        cwd=tmp_path,
+        fresh=True,
+        status=1,
+    )
     assert "the workload's source hash was" in refused.stderr
 
 
@@ -230,6 +236,8 @@ def test_the_other_commands_take_it(tmp_path, framework):
     assert "rate" in algoeff("list", flag).stdout
     for command in ("prepare", "verify"):
         assert "no data to prepare" in algoeff("data", command, flag, status=2).stderr
+    missing = run(tmp_path, workload="absent.py", framework=None, status=2)
+    assert "absent.py does not exist" in missing.stderr
     (other,) = set(FRAMEWORKS) - {framework}
     refused = run(tmp_path, flag, workload=None, framework=other, status=2)
     assert f"Pass --framework={framework}" in refused.stderr
