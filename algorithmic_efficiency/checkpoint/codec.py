@@ -5,7 +5,8 @@ Objects that were shared stay shared, and views of a tensor stay views.
 
 A node is a JSON scalar, or an object with one of these keys:
   array    the digest of a framework array's bytes, with the backend's `facts` about the array,
-           and a `memory` number that is equal for arrays that share memory
+           and a `memory` number that is equal for arrays that share memory. If the state holds the
+           array's `id()` or `data_ptr()` as an integer, also its `addresses`.
   numpy    the digest of a NumPy array's or scalar's bytes, with `dtype` and `shape`
   bytes    the bytes in hexadecimal
   value    the type of a value that values.py knows, with its `arguments`
@@ -52,6 +53,13 @@ def is_data(value: Any, backend: Backend) -> bool:
     return backend.is_array(value) or _is_numpy(value) or values.describe(value) is not None
 
 
+def _addresses(array: Any) -> list[int]:
+    """Returns the integers under which some optimizers keep a tensor's state."""
+    pointer = array.data_ptr() if hasattr(array, "data_ptr") else 0
+    # An empty tensor's pointer is 0, which is no address.
+    return [id(array), pointer or id(array)]
+
+
 def decode_data(node: Node, read_blob: Callable[[str], bytes]) -> Any:
     """Returns the value of a `numpy`, `bytes` or `value` node."""
     if "numpy" in node:
@@ -72,6 +80,7 @@ class Encoder:
         self._sources: dict[int, tuple[Node, Any]] = {}
         self._node_ids: dict[int, int] = {}
         self._optional: dict[int, Attribute] = {}
+        self._integers: set[int] = set()
         self.arrays: list[tuple[Node, Any]] = []
 
     def source(self, node: Node) -> Any:
@@ -83,6 +92,8 @@ class Encoder:
         return self._optional.get(id(node))
 
     def encode(self, value: Any) -> Any:
+        if type(value) is int:
+            self._integers.add(value)
         if type(value) in SCALAR_TYPES:
             return value
         node = self._make_node(value)
@@ -138,6 +149,8 @@ class Encoder:
             if (memory := memories.get(id(array))) is not None:
                 content, facts = backend.dump_array(array, shares_memory=users[memory] > 1)
                 node.update(array=store(content), facts=facts, memory=numbers[memory])
+                if self._integers.intersection(addresses := _addresses(array)):
+                    node["addresses"] = addresses
             else:
                 node["numpy"] = store(np.frombuffer(array.tobytes(), np.uint8))
                 node["dtype"] = array.dtype.str
@@ -160,12 +173,19 @@ class Decoder(walk.Walk):
         self._memory_contents: dict[int, int] = {}
         # For each saved `memory` number, the first array that was restored in it.
         self._first_arrays: dict[int, Any] = {}
+        # The new address for each saved one, of the arrays that have been restored so far.
+        self._moved: dict[int, int] = {}
+
+    def integer(self, saved: int) -> int:
+        return self._moved.get(saved, saved)
 
     def load_data(self, node: Node, template: Any, path: str) -> Any:
         if "ref" in node:
             return self._restored[node["ref"]]
         if "array" in node:
             value = self._load_array(node, template, path)
+            if "addresses" in node:
+                self._moved.update(zip(node["addresses"], _addresses(value), strict=True))
         else:
             try:
                 value = decode_data(node, self._read_blob)

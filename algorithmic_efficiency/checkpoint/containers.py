@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import random
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,13 @@ def construction_arguments(value: Any) -> dict[str, Any]:
     return {}
 
 
-def make_empty(name: str, arguments: Mapping[str, Any], submission_package: str) -> Any:
-    """Returns an empty object of the named type without running its code, or None if it cannot."""
+def make_empty(
+    name: str, arguments: Mapping[str, Any], submission_package: str, packages: Collection[str]
+) -> Any:
+    """Returns an empty object of the named type without running its code, or None if it cannot.
+
+    Besides the submission's own classes, those of `packages` may be made.
+    """
     if name == "collections:deque":
         return collections.deque(maxlen=arguments.get("maxlen"))
     if name == "collections:defaultdict" and arguments.get("factory") in _FACTORIES:
@@ -97,7 +102,13 @@ def make_empty(name: str, arguments: Mapping[str, Any], submission_package: str)
         return own
     # Submissions that restart their training make a new optimizer and a new scheduler.
     is_optimizer = name.startswith("torch.optim.") and hasattr(kind, "load_state_dict")
-    if isinstance(kind, type) and (own or is_optimizer or dataclasses.is_dataclass(kind)):
+    # The names differ for something that the package has only imported.
+    is_helper = name.partition(":")[0].partition(".")[0] in packages and names.name_of(kind) == name
+    # A file must not choose whose `load_state_dict` is called: some unpickle what they are given.
+    is_helper = is_helper and not hasattr(kind, "load_state_dict")
+    if isinstance(kind, type) and (
+        own or is_optimizer or is_helper or dataclasses.is_dataclass(kind)
+    ):
         with contextlib.suppress(TypeError):
             empty: Any = object.__new__(kind)
             for field in getattr(kind, "__dataclass_fields__", ()):

@@ -1,5 +1,6 @@
 """The names under which checkpoints record classes and functions, and whose code they are."""
 
+import functools
 import sys
 import types
 from pathlib import Path
@@ -59,6 +60,13 @@ def find_in_submission(name: str, submission_package: str) -> Any:
     found = find(name) if is_in_folder or is_in_package else None
     # The names differ for something that the file has only imported.
     return found if name_of(found) == name else None
+
+
+@functools.lru_cache(maxsize=1024)
+def packages_of(kind: type) -> frozenset[str]:
+    """Returns the third-party packages that define a class and its bases."""
+    tops = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    return frozenset(filter(is_user_code, tops))
 
 
 def is_user_code(module: str | None) -> bool:

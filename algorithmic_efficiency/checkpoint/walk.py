@@ -35,6 +35,7 @@ class Signature(NamedTuple):
     name: str
     is_definition: bool
     is_class: bool
+    packages: frozenset[str] = frozenset()
 
 
 class Child(NamedTuple):
@@ -53,7 +54,9 @@ class Opened(NamedTuple):
 
 
 def signature(value: Any) -> Signature:
-    return Signature(names.name_of(value), names.is_definition(value), isinstance(value, type))
+    kind: Any = type(value)
+    is_class, packages = isinstance(value, type), names.packages_of(kind)
+    return Signature(names.name_of(value), names.is_definition(value), is_class, packages)
 
 
 def lookup_key(key: Any) -> Any:
@@ -72,6 +75,9 @@ class Walk(abc.ABC):
 
     def __init__(self, submission_package: str) -> None:
         self._submission_package = submission_package
+        # The third-party packages of the template's objects so far. An optimizer from one of them
+        # may make its helpers only on its first step, so their other classes can be made too.
+        self._packages: set[str] = set()
 
     def visit(self, node: Any, template: Any, path: str) -> Any:
         """Returns the object that `node` stands for."""
@@ -103,9 +109,12 @@ class Walk(abc.ABC):
     def _visit_container(self, node: Node, template: Any, path: str) -> Any:
         present = self.signature(template)
         if names.is_same_class(node["type"], present.name) and not present.is_class:
+            self._packages |= present.packages
             opened = self.open_existing(node, template, path)
         else:
-            empty = containers.make_empty(node["type"], node, self._submission_package)
+            empty = containers.make_empty(
+                node["type"], node, self._submission_package, self._packages
+            )
             opened = self.open_new(node, empty, path)
         if opened is None:
             return self.fail(node, path)
@@ -117,11 +126,19 @@ class Walk(abc.ABC):
             if isinstance(key, dict):
                 key_template = children[position].key if position < len(children) else ABSENT
                 key = self.visit(key, key_template, path)
+            elif type(key) is int:
+                key = self.integer(key)
             if isinstance(value, dict):
                 value_template = by_key.get(lookup_key(key), ABSENT)
                 value = self.visit(value, value_template, extend_path(path, key))
+            elif type(value) is int:
+                value = self.integer(value)
             items.append((key, value))
         return opened.fill(items)
+
+    def integer(self, saved: int) -> int:
+        """Returns what a saved integer is in this process."""
+        return saved
 
     def signature(self, template: Any) -> Signature:
         return signature(template)

@@ -2,7 +2,9 @@
 
 import collections
 import functools
+import sys
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -118,3 +120,46 @@ def test_a_run_is_told_early_and_goes_on(tmp_path):
     output = run(tmp_path, *flags, "--resume_last_run", max_global_steps=8, **settings).stderr
     assert "Resuming after step 2." in output
     assert Records(tmp_path).column("global_step") == [1, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("address", [id, lambda tensor: (tensor.data_ptr(), "cpu")])
+def test_state_that_is_kept_by_a_parameters_address_follows_it(tmp_path, address):
+    import torch
+
+    def initialise():
+        return {"model": torch.nn.Linear(2, 2), "counts": {}, "empty": torch.zeros(0), "step": 0}
+
+    def change(state):
+        weight, bias = state["model"].parameters()
+        return {"counts": {address(weight): 1, address(bias): 2}, "frozen": {address(bias)}}
+
+    _, restored = save_changed(tmp_path, initialise, change)
+    weight, bias = restored["model"].parameters()
+    assert restored["counts"] == {address(weight): 1, address(bias): 2}
+    assert (restored["frozen"], restored["step"]) == ({address(bias)}, 0)
+
+
+@pytest.mark.parametrize(
+    ("holder", "late", "is_restored"),
+    [
+        ("Optimizer", "Projector", True),
+        ("Subclass", "Projector", True),
+        ("Unrelated", "Projector", False),
+        ("Optimizer", "Loader", False),
+    ],
+)
+def test_a_helper_from_the_optimizers_package(tmp_path, monkeypatch, holder, late, is_restored):
+    package = types.ModuleType("shipped")
+    monkeypatch.setitem(sys.modules, "shipped", package)
+    source = "class Optimizer: ...\nclass Projector: ...\nclass Loader:\n"
+    exec(source + "  def state_dict(self): ...\n  def load_state_dict(self, _): ...", vars(package))
+    package.Subclass = type("Subclass", (package.Optimizer,), {"__module__": "other"})
+    package.Unrelated = type("Unrelated", (), {"__module__": "other"})
+
+    def change(state):
+        state["x"].helper = getattr(package, late)()
+        state["x"].helper.rank = 3
+        return {}
+
+    _, restored = save_changed(tmp_path, lambda: {"x": getattr(package, holder)()}, change)
+    assert restored["x"].helper.rank == 3 if is_restored else restored is None
