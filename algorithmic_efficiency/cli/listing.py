@@ -25,6 +25,7 @@ def describe_everything() -> str:
         terminal.table(_HEADER, rows),
         terminal.table(("family", "--workload_options"), options.items()),
         terminal.table(("algorithm", "what it is"), [(n, d.split("\n")[0]) for n, d in algorithms]),
+        "Any other optimizer runs by its name, such as torch.optim:RAdam or optax:lion.",
     )
     return "\n\n".join(tables)
 

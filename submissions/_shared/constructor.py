@@ -1,6 +1,7 @@
 """An optimizer's constructor as a set of hyperparameters, for one that is named as MODULE:NAME."""
 
 import dataclasses
+import functools
 import inspect
 import math
 import numbers
@@ -95,7 +96,7 @@ class Constructor:
         self.defaults: dict[str, Any] = {
             "learning_rate": rate if isinstance(rate, numbers.Real) else DEFAULT_LEARNING_RATE,
             **_SCHEDULE,
-            **_schedule_for(function),
+            **_schedule_for(without_arguments(function)),
             **Settings().as_dict(),
             **(options or {}),
         }
@@ -149,6 +150,11 @@ def parameters(function: Any, label: str) -> list[inspect.Parameter]:
             f"{label} is {function!r:.100}. Name an optimizer's class, or a function that returns "
             "an optimizer."
         ) from None
+
+
+def without_arguments(function: Any) -> Any:
+    """Returns the class or function itself, if it was given as a `functools.partial`."""
+    return function.func if isinstance(function, functools.partial) else function
 
 
 def _inherited(function: Any) -> Iterator[inspect.Parameter]:

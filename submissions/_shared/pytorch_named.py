@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import logging
 import textwrap
 import types
 from collections.abc import Callable
@@ -20,20 +21,24 @@ _FROM_THE_MODEL: dict[str, Callable[[torch.nn.Module], Any]] = {
     **dict.fromkeys(("model", "module", "net"), lambda model: model),
     **dict.fromkeys(("named_params", "named_parameters"), lambda model: model.named_parameters()),
 }
+_TO_SPLIT = "To give it only the hidden matrices, and AdamW the rest, pass --hparams=split=adamw."
 _CHOICES = {
     "closure": (False, True),
     "create_graph": (False, True),
     "split": ("none", "adamw", "use_muon"),
 }
 
+_log = logging.getLogger(__name__)
+
 
 def define(function: Any, label: str, import_object: Callable[[str], Any]) -> types.SimpleNamespace:
     """Returns the functions of a submission. See `Constructor` for the arguments."""
     supplied = _supplied_arguments(function, label)
+    kind = constructor.without_arguments(function)
     options = {
-        "closure": _refuses_no_closure(function),
-        "create_graph": "create_graph=True" in (function.__doc__ or ""),
-        "split": _split_for(function),
+        "closure": _refuses_no_closure(kind),
+        "create_graph": "create_graph=True" in (kind.__doc__ or ""),
+        "split": _split_for(kind),
     }
     maker = Constructor(function, label, import_object, supplied, options)
     if maker.rate is None and not maker.takes_any_keyword:
@@ -46,8 +51,18 @@ def define(function: Any, label: str, import_object: Callable[[str], Any]) -> ty
                     f"The hyperparameter {name} is {settings.values[name]!r}. Choose from: "
                     f"{', '.join(map(str, choices)).lower()}."
                 )
+        try:
+            optimizers = _make_optimizers(maker, supplied, workload, model, settings)
+        except Exception as error:
+            # Only now, since some wrappers make an optimizer themselves if they get parameters.
+            if not _is_wrapper(function):
+                raise
+            raise InputError(
+                f"{label} wraps another optimizer. Write a function that takes the parameters and "
+                "`lr`, and returns the wrapper. Then name that, as FILE.py:FUNCTION."
+            ) from error
         return pytorch_user.make_trainer(
-            lambda model, h: _make_optimizers(maker, supplied, workload, model, settings),
+            lambda model, h: optimizers,
             *(workload, model, settings),
             closure=bool(settings.values["closure"]),
             create_graph=bool(settings.values["create_graph"]),
@@ -58,7 +73,7 @@ def define(function: Any, label: str, import_object: Callable[[str], Any]) -> ty
         "pytorch",
         NamedSettings.of(maker.defaults),
         make_state,
-        pytorch_user.naming_options(pytorch_training.update_params, "--hparams={}=true"),
+        pytorch_user.naming_options(pytorch_training.update_params, "--hparams={}=true", _TO_SPLIT),
         pytorch_training.prepare_for_eval,
     )
 
@@ -72,12 +87,6 @@ def _supplied_arguments(function: Any, label: str) -> list[str]:
             "function that takes the parameters and `lr`, and returns an optimizer."
         )
     first, *others = parameters
-    annotation = getattr(first.annotation, "__name__", str(first.annotation))
-    if "optimizer" in first.name or annotation.endswith("Optimizer"):
-        raise InputError(
-            f"{label} wraps another optimizer. Write a function that takes the parameters and "
-            "`lr`, and returns the wrapper. Then name that, as FILE.py:FUNCTION."
-        )
     required = [one.name for one in others if one.default is one.empty]
     return [first.name, *(name for name in required if name in ("params", *_FROM_THE_MODEL))]
 
@@ -116,10 +125,7 @@ def _make_optimizers(
     except InputError as error:
         if "2D" not in str(error):
             raise
-        raise InputError(
-            f"{maker.label} takes only matrices ({error.__cause__}). To give it the hidden "
-            "matrices, and AdamW the rest, pass --hparams=split=adamw."
-        ) from error
+        raise InputError(f"{maker.label} says: {error.__cause__}. {_TO_SPLIT}") from error
     optimizers = list(made) if isinstance(made, list | tuple) and made else [made]
     if not all(hasattr(one, "step") and hasattr(one, "param_groups") for one in optimizers):
         raise InputError(
@@ -131,7 +137,15 @@ def _make_optimizers(
     is_taken = maker.rate is not None or (maker.takes_any_keyword and rate in rates)
     if not is_taken and rate != maker.defaults["learning_rate"]:
         raise InputError(f"{maker.label} takes no learning rate. Leave learning_rate out.")
+    if None in rates:
+        _log.warning("%s has no `lr` in its groups, so it follows no schedule.", maker.label)
     return optimizers + rest
+
+
+def _is_wrapper(function: Any) -> bool:
+    first, *_ = inspect.signature(function).parameters.values()
+    annotation = getattr(first.annotation, "__name__", str(first.annotation))
+    return "optimizer" in first.name or annotation.endswith("Optimizer")
 
 
 def _split_for(function: Any) -> str:

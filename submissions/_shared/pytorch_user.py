@@ -16,6 +16,10 @@ from .user_settings import UserSettings
 
 # What PyTorch says when a gradient without a graph is differentiated.
 _NO_GRAPH = ("does not require grad", "create_graph", "graph a second time", "grad_fn")
+_TO_SPLIT = (
+    "For an optimizer that takes only matrices, divide the parameters with "
+    "h.split_parameters(model), and return a list of two optimizers."
+)
 
 
 def make_trainer(
@@ -40,10 +44,7 @@ def make_trainer(
         )
     except ValueError as error:
         if "2D" in str(error):
-            error.add_note(
-                "For an optimizer that takes only matrices, divide the parameters with "
-                "h.split_parameters(model), and return a list of two optimizers."
-            )
+            error.add_note(_TO_SPLIT)
         raise
     optimizers = list(made) if isinstance(made, list | tuple) and made else [made]
     for each in optimizers:
@@ -105,9 +106,14 @@ class Several:
 
 
 def naming_options(
-    update_params: Callable[..., Any], option: str = "{}=True to define_submission"
+    update_params: Callable[..., Any],
+    option: str = "{}=True to define_submission",
+    to_split: str = _TO_SPLIT,
 ) -> Callable[..., Any]:
-    """Returns `update_params`, but its errors name an option that may help, spelt as `option`."""
+    """Returns `update_params`, but its errors name an option that may help.
+
+    `option` spells a switch, and `to_split` is the advice for one that takes only matrices.
+    """
 
     @functools.wraps(update_params)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -120,6 +126,8 @@ def naming_options(
                     "If the optimizer differentiates the gradients again, pass "
                     f"{option.format('create_graph')}."
                 )
+            elif "2D" in str(error):
+                error.add_note(to_split)
             elif innermost.f_locals.get("closure", True) is None or "closure" in str(error).lower():
                 error.add_note(
                     f"If the optimizer needs a closure, pass {option.format('closure')}."

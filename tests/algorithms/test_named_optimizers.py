@@ -104,7 +104,7 @@ def test_arguments_get_their_types_and_clashes_a_prefix():
         (schedulefree.AdamWScheduleFree, {"schedule": "constant", "warmup_factor": 0.05}),
         (torch.optim.Rprop, {"schedule": "constant", "warmup_factor": 0}),
         (Sharp, {"closure": True}),
-        (functools.partial(torch.optim.SGD, lr=0.3), {"learning_rate": 0.3}),
+        (functools.partial(Sharp, lr=0.3), {"learning_rate": 0.3, "closure": True}),
     ],
 )
 def test_defaults_that_follow_from_the_class(constructor, expected):
