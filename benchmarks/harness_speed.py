@@ -42,7 +42,7 @@ from algorithmic_efficiency.training import clock
 clock.time = types.SimpleNamespace(perf_counter=time.process_time, time=time.time)
 """
 EMPTY_STEPS, MINI_STEPS, ROWS = 200_000, 600, 2000
-MINI = "ogbg_mini"
+MINI, DIAGNOSTICS_EVERY = "ogbg_mini", 10
 
 Row = tuple[str, str, str, str]
 
@@ -131,6 +131,21 @@ def whole_run(folder: Path, framework: str) -> Row:
     return label, f"{plain:.2f} s", f"{ours:.2f} s", f"{ours / plain - 1:+.1%}"
 
 
+def with_diagnostics(folder: Path, framework: str) -> Row:
+    """The submission time without and with the flag. As above, the two runs share a core."""
+    settings = {"framework": framework, "workload": MINI, "max_global_steps": MINI_STEPS}
+    settings |= {"before": CPU_CLOCK, "validation_target": 1, "eval_splits": "validation"}
+    commands = [
+        run_arguments(folder, experiment_name=name, diagnostics_every=every, **settings)
+        for name, every in (("plain", None), ("watched", DIAGNOSTICS_EVERY))
+    ]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda command: timing.python(*command), commands))
+    plain, ours = (Records(folder, name=n).summary["submission_s"] for n in ("plain", "watched"))
+    label = f"the same with --diagnostics_every={DIAGNOSTICS_EVERY}, {framework}"
+    return label, f"{plain:.2f} s", f"{ours:.2f} s", f"{ours / plain - 1:+.1%}"
+
+
 def logged_row(folder: Path) -> Row:
     log = TrialLog(folder, launch=0, kept_rows={}, evaluations=[], reports=True, own_rank=None)
 
@@ -148,7 +163,7 @@ def logged_row(folder: Path) -> Row:
 def main() -> None:
     rows = help_and_list()
     for measure, framework in itertools.product(
-        (launch, start_of_a_trial, empty_step, whole_run), FRAMEWORKS
+        (launch, start_of_a_trial, empty_step, whole_run, with_diagnostics), FRAMEWORKS
     ):
         with tempfile.TemporaryDirectory() as folder:
             rows.append(measure(Path(folder), framework))

@@ -78,8 +78,8 @@ def picture(figure: Figure, stem: str) -> Picture:
     return Picture(stem, pdf.getvalue(), svg.getvalue())
 
 
-def label(name: str) -> str:
+def label(name: str, length: int = _LABEL_LENGTH) -> str:
     """Returns a user's name for something, shortened to fit a figure."""
     text = plain(name)
-    half = _LABEL_LENGTH // 2
-    return text if len(text) <= _LABEL_LENGTH else f"{text[: half - 1]}\u2026{text[-half:]}"
+    half = length // 2
+    return text if len(text) <= length else f"{text[: half - 1]}\u2026{text[-half:]}"

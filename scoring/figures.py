@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from algorithmic_efficiency.config.score import UNITS
 from algorithmic_efficiency.rules import Goal
 
-from . import profiles
+from . import diagnostic_section, profiles
 from .drawing import DASHES, MAX_LINES, WIDTH_IN, Picture, label, line_style, picture, styled
 from .leaderboard import Leaderboard
 from .times import Outcome
@@ -26,24 +26,31 @@ class Figures(NamedTuple):
     profile: Picture | None
     # By workload.
     curves: dict[str, Picture]
+    # By workload, for those that have any.
+    diagnostics: dict[str, list[diagnostic_section.Shown]]
 
     def all(self) -> list[Picture]:
-        return list(filter(None, (self.scores, self.profile, *self.curves.values())))
+        more = (shown.picture for own in self.diagnostics.values() for shown in own)
+        return list(filter(None, (self.scores, self.profile, *self.curves.values(), *more)))
 
 
 def draw(board: Leaderboard) -> Figures:
     with styled():
         curves: dict[str, Picture] = {}
+        diagnostics = {}
         for i, workload in enumerate(board.workloads):
             name = re.sub(r"[^a-z0-9_]", "-", workload)[:100]
-            stem = f"figures/curves_{name}" + ("" if name == workload else f"-{i}")
-            curves[workload] = picture(_curves(board, workload), stem)
+            name += "" if name == workload else f"-{i}"
+            curves[workload] = picture(_curves(board, workload), f"figures/curves_{name}")
+            if shown := diagnostic_section.draw(board, workload, name):
+                diagnostics[workload] = shown
         if not board.ranking:
-            return Figures(None, None, curves)
+            return Figures(None, None, curves, diagnostics)
         return Figures(
             picture(_scores(board), "figures/scores"),
             picture(_profile(board), "performance_profile_by_score"),
             curves,
+            diagnostics,
         )
 
 

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config.score import ScoreConfig
@@ -23,6 +23,7 @@ from algorithmic_efficiency.results.layout import (
     TRIAL_FOLDER,
     WORKLOAD_FOLDER,
 )
+from algorithmic_efficiency.results.summary import COSTS
 from algorithmic_efficiency.results.trial_folders import (
     ONLY_STUDY,
     listing,
@@ -261,6 +262,8 @@ def _read_trials(
                 log=log,
                 record=record,
                 hyperparameters=beside.hyperparameters,
+                folder=folder,
+                costs=_costs(beside.summary),
             )
         )
     for (where, cause), names in skipped.items():
@@ -272,6 +275,11 @@ def _read_trials(
             "(an unknown workload; --workload_targets can give it a target)",
         )
     return trials
+
+
+def _costs(summary: Mapping[str, Any]) -> dict[str, float]:
+    numbers = {name: summary[name] for name in COSTS if type(summary.get(name)) in (int, float)}
+    return {name: value for name, value in numbers.items() if 0 <= value < 2**63}
 
 
 def _ended_before_evaluating(record: side_files.Record, metric: str) -> bool:

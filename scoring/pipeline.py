@@ -129,6 +129,8 @@ def _outputs(board: Leaderboard) -> Iterator[tuple[str, str | bytes]]:
         for picture in drawn.all():
             yield f"{picture.stem}.pdf", picture.pdf
             yield f"{picture.stem}.svg", picture.svg
+        for shown in (one for own in drawn.diagnostics.values() for one in own):
+            yield f"{shown.picture.stem}.csv", shown.csv
         yield REPORT, report.render(board, drawn)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.results.eval_log import EvalLog
@@ -18,6 +19,9 @@ class Trial:
     log: EvalLog
     record: Record
     hyperparameters: dict[str, Any]
+    # For the report's diagnostics. Saved results have neither.
+    folder: Path | None = None
+    costs: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def label(self) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results import layout, trial_folders
+from algorithmic_efficiency.results.summary import COSTS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +23,6 @@ _log = logging.getLogger(__name__)
 _IDENTIFYING = ("submission", "study", "workload", "framework", "trial", "seed", "rng_seed")
 _OUTCOME = ("status", "error", "time_to_target_s", "steps_to_target")
 _TIMES = ("submission_s", "submission_cpu_s", "init_optimizer_state_s")
-_COSTS = ("optimizer_state_bytes", "peak_memory_bytes", "optimizer_share")
 _COUNTS = ("global_step", "counted_steps", "preemption_count", "num_examples")
 _WARNINGS_SHOWN = 10
 
@@ -82,7 +82,7 @@ class Results:
         measured = _stacked(last).set_axis(evaluated).reindex(range(len(last)))
         outcomes = pd.DataFrame(self._outcomes, columns=_OUTCOME)
         outcomes = outcomes.astype({"time_to_target_s": float, "steps_to_target": "Int64"})
-        spent = pd.DataFrame(map(_spent, self._trials), columns=_TIMES + _COSTS, dtype=float)
+        spent = pd.DataFrame(map(_spent, self._trials), columns=_TIMES + COSTS, dtype=float)
         return self._joined(range(len(last)), measured, outcomes, spent)
 
     @functools.cached_property
@@ -220,9 +220,9 @@ def _final_summary(trial: "StoredTrial") -> dict[str, Any]:
 
 
 def _spent(trial: "StoredTrial") -> list[float | None]:
-    """Returns the values of `_TIMES` and `_COSTS`. Only one is known from the trial's start."""
+    """Returns the values of `_TIMES` and `COSTS`. Only one is known from the trial's start."""
     at_start = {"init_optimizer_state_s": trial.side_files.summary.get("init_optimizer_state_s")}
-    values = map((at_start | _final_summary(trial)).get, _TIMES + _COSTS)
+    values = map((at_start | _final_summary(trial)).get, _TIMES + COSTS)
     return [value if isinstance(value, int | float) else None for value in values]
 
 

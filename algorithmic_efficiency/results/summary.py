@@ -17,6 +17,7 @@ from algorithmic_efficiency.rules import seeds
 
 FORMAT_VERSION = 3
 LIMIT_MIB = 16
+COSTS = ("optimizer_state_bytes", "peak_memory_bytes", "optimizer_share")
 _REMEDY = "The file is damaged. Restore it, or choose another --experiment_name."
 
 # "finished" is the end of a trial that has no target, or is not evaluated. "unfinished" is that of

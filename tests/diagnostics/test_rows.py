@@ -234,3 +234,23 @@ def test_the_progress_line_has_the_last_steps_loss(tmp_path, framework):
     shown = run(tmp_path, experiment_name="plain", **settings).stderr
     run(tmp_path, diagnostics_every=111, **settings)
     assert f"step 112, loss {rows(Records(tmp_path))[111]['loss']:.4g}," in shown
+
+
+def test_the_progress_lines_loss_is_never_waited_for():
+    from algorithmic_efficiency.backends.jax.observer import JaxObserver
+
+    class Queued:
+        def __init__(self, value):
+            self.value, self.is_ready = value, lambda: False
+
+        def __float__(self):
+            assert self.is_ready()
+            return self.value
+
+    observer, first = JaxObserver(workload=object()), Queued(3.0)
+    for loss in (first, Queued(2.0)):
+        observer.note_loss(loss, 1)
+    assert observer.loss is None
+    first.is_ready = lambda: True
+    observer.note_loss(Queued(1.0), 1)
+    assert observer.loss == 3

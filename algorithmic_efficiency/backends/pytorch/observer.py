@@ -35,10 +35,11 @@ class PyTorchObserver(StepObserver):
             self._watch_losses(workload)
 
     def _watch_losses(self, workload: Any) -> None:
-        plain = type(workload).loss_fn
+        plain = workload.loss_fn
 
-        @functools.wraps(plain)
-        def loss_fn(*arguments: Any, **keywords: Any) -> Any:
+        # It stays a method, since a checkpoint may have it as one in a submission's state.
+        @functools.wraps(getattr(plain, "__func__", plain))
+        def loss_fn(_: Any, *arguments: Any, **keywords: Any) -> Any:
             losses = plain(*arguments, **keywords)
             if torch.compiler.is_compiling():
                 return losses
