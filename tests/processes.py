@@ -4,10 +4,8 @@ A test that depends on how a process starts or is torn down asks for a `fresh` o
 """
 
 import atexit
-import contextlib
 import functools
 import importlib
-import logging
 import os
 import runpy
 import subprocess
@@ -35,34 +33,10 @@ _MODULES = {
 _READ_AT_START = ("PYTHON", "OMP_", "JAX_", "XLA_", "MALLOC_", "TORCH", "LC_", "LANG")
 
 
-_exit_status = 1
-
-
 def _preload(framework):
-    # Exit handlers run in reverse order, so this comes after those of the libraries and the test.
-    atexit.register(_exit_quickly)
     for module in _MODULES[framework]:
         importlib.import_module(module)
     importlib.import_module("algorithmic_efficiency.loading.registry").workloads()
-
-
-def _exit_quickly():
-    """Unloading a framework would take longer than most runs of the tests."""
-    logging.shutdown()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(_exit_status)
-
-
-def _run_and_note_status(arguments):
-    global _exit_status
-    try:
-        _run_as_python_would(arguments)
-    except SystemExit as stop:
-        _exit_status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-        raise
-    _exit_status = 0
 
 
 def _run_as_python_would(arguments):
@@ -124,7 +98,7 @@ def start(arguments, *, env, stdout, stderr, cwd=ROOT, framework=None, fresh=Fal
     if framework != "jax":
         settings = _settings_read_at_start(usual)
     return _server(framework, frozenset(settings)).start(
-        functools.partial(_run_and_note_status, arguments),
+        functools.partial(_run_as_python_would, arguments),
         environment=environment,
         stdout=stdout.fileno(),
         stderr=stderr.fileno(),

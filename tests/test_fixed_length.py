@@ -79,6 +79,7 @@ def test_a_run_of_fixed_length_is_the_run_with_that_step_hint(tmp_path, framewor
     assert fixed.column("global_step") == [1, *range(3, 25, 3), 25]
     assert "--steps=25" in fixed.json("meta_data_0.json")["unofficial_reason"]
     assert f"{fixed.column('validation/loss')[-1]:.5g}" in shown and "Score" not in shown
+    assert "status    validation loss  validation accuracy  steps" in shown
     if framework == "pytorch":
         flags = "--workload_options=step_hint=25", "--max_global_steps=25", "--validation_target=2"
         run(tmp_path / "b", *flags, QUICK)

@@ -36,6 +36,10 @@ def run_sweep(
         _check_direction_is_known(config.metric, rules.goal)
 
     with Launcher() as launcher:
+        planner.prepare(launcher)
+        # The report's libraries take a second to import, and now there is nothing else to do.
+        from algorithmic_efficiency.api import sweep_results  # noqa: F401
+
         planner.inspect(launcher, grid.hparams_by_submission())
         grid.check(planner.starts)
         plan = planner.plan(grid.requests)

@@ -8,9 +8,12 @@ status, and sends it SIGTERM if the program that asked for it dies. This module 
 standard library, so a server that preloads nothing starts workers as clean as a new interpreter.
 """
 
+import atexit
 import contextlib
 import dataclasses
 import gc
+import io
+import logging
 import os
 import pickle
 import signal
@@ -153,10 +156,13 @@ class ForkServer:
 def serve(control_descriptor: int) -> None:
     """Runs the server. Each worker leaves the loop, runs its task, and exits as a script does."""
     environment = dict(os.environ)
+    exit_status = [1]
     gc.disable()
     # A worker that needs whatever failed to import reports that in its own output.
     with contextlib.suppress(Exception):
         if preload := pickle.load(sys.stdin.buffer):
+            # Exit handlers run in reverse order, so this comes after those of all libraries.
+            atexit.register(_exit_without_unloading, exit_status)
             preload()
     # Otherwise each worker's garbage collector would touch, and so copy, all of these objects.
     gc.freeze()
@@ -187,7 +193,22 @@ def serve(control_descriptor: int) -> None:
     connection.send(os.getpid())
     connection.close()
     _set_up_worker(request, set_by_imports, stdout, stderr)
-    sys.exit(pickle.loads(request.task)())
+    try:
+        sys.exit(pickle.loads(request.task)())
+    except SystemExit as stop:
+        exit_status[0] = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        raise
+
+
+def _exit_without_unloading(exit_status: list[int]) -> None:
+    """Ends a worker. Unloading a framework would take longer than all else around a short trial."""
+    logging.shutdown()
+    # A submission may have left a file of its own open.
+    buffered = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+    for file in (sys.stdout, sys.stderr, *(o for o in gc.get_objects() if type(o) in buffered)):
+        with contextlib.suppress(OSError, ValueError):
+            file.flush()
+    os._exit(exit_status[0])
 
 
 def _supervise(worker: int, connection: Connection) -> None:

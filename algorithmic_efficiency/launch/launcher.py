@@ -95,14 +95,7 @@ class Launcher:
         """
         count = ranks if framework == "pytorch" else 1
         cores_each = len(slot.cores) // count
-        # Libraries read these as they are imported, so each choice needs a server of its own.
-        at_import = {"JAX_NUM_CPU_DEVICES": str(ranks)} if framework == "jax" else {}
-        if slot.cores:
-            at_import |= dict.fromkeys(_THREAD_VARIABLES, str(max(1, cores_each)))
-        shared = self._environment | at_import
-        if (key := (framework, *at_import.items())) not in self._servers:
-            preload = functools.partial(_import_framework, framework) if _can_preload() else None
-            self._servers[key] = ForkServer(shared, preload)
+        server, shared = self._server(framework, ranks, slot)
         if slot.gpus:
             shared["CUDA_VISIBLE_DEVICES"] = ",".join(slot.gpus)
 
@@ -110,7 +103,7 @@ class Launcher:
         for rank, variables in enumerate(topology.local_ranks(count)):
             cores = slot.cores[rank * cores_each :][:cores_each] or slot.cores
             with (output if isinstance(output, Path) else output(rank)).open("a") as file:
-                process = self._servers[key].start(
+                process = server.start(
                     task,
                     environment=shared | variables,
                     stdout=file.fileno(),
@@ -119,6 +112,23 @@ class Launcher:
                 )
             processes.append(process)
         return Ranks(processes)
+
+    def prepare(self, *, framework: str, ranks: int, slot: Slot) -> None:
+        """Begins the import that `start` would have to wait for, and returns at once."""
+        self._server(framework, ranks, slot)
+
+    def _server(self, framework: str, ranks: int, slot: Slot) -> tuple[ForkServer, dict[str, str]]:
+        """Returns the server for such a task, and the task's environment."""
+        cores_each = len(slot.cores) // (ranks if framework == "pytorch" else 1)
+        # Libraries read these as they are imported, so each choice needs a server of its own.
+        at_import = {"JAX_NUM_CPU_DEVICES": str(ranks)} if framework == "jax" else {}
+        if slot.cores:
+            at_import |= dict.fromkeys(_THREAD_VARIABLES, str(max(1, cores_each)))
+        shared = self._environment | at_import
+        if (key := (framework, *at_import.items())) not in self._servers:
+            preload = functools.partial(_import_framework, framework) if _can_preload() else None
+            self._servers[key] = ForkServer(shared, preload)
+        return self._servers[key], shared
 
     def __enter__(self) -> Self:
         return self
@@ -134,7 +144,14 @@ def _can_preload() -> bool:
 
 
 def _import_framework(framework: str) -> None:
+    from algorithmic_efficiency import rules
+    from algorithmic_efficiency.loading import registry
     from algorithmic_efficiency.training import runner  # noqa: F401
+
+    # What every trial would otherwise import and read for itself.
+    importlib.import_module("filelock")
+    for name in registry.workloads():
+        rules.default_goal(name)
 
     if framework == "jax":
         from algorithmic_efficiency.backends.jax import backend, workload  # noqa: F401

@@ -14,7 +14,7 @@ from algorithmic_efficiency.launch.slots import Slot
 from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.results.layout import TrialPath
 
-_POLL_S = 0.05
+_POLL_S = 0.02
 
 _log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 from algorithmic_efficiency.config.study import ManyTrialsOptions
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import json_files
-from algorithmic_efficiency.launch import slots
+from algorithmic_efficiency.launch.slots import Slot
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.loading import finding
@@ -43,14 +43,9 @@ def find(
     competitor: Competitor,
     points: Sequence[dict[str, Any]],
     launcher: Launcher,
-    options: ManyTrialsOptions,
+    slot: Slot,
 ) -> StartingPoint:
     """Imports the submission in another process, and has it look at the `points`."""
-    slot = slots.Slot()
-    if not options.slurm:
-        # The trials' own kind of slot, so that the framework is imported only once.
-        device, cores = plan.shared.device, options.cores_per_trial
-        slot = slots.divide(device, options.ranks, cores, options.parallel)[0]
     inspect = functools.partial(_inspect, points)
     run = competitor.task(plan.shared)
     start = preflight.ask(run, competitor.name, inspect, StartingPoint, launcher, slot)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from algorithmic_efficiency.config import RunConfig, values
 from algorithmic_efficiency.config.study import ManyTrialsOptions
 from algorithmic_efficiency.errors import InputError
+from algorithmic_efficiency.launch import slots
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.loading.inline import InlineSubmission
@@ -151,12 +152,21 @@ class SweepPlanner:
                     f"{competitor.name!r} names the folder of the results. Write NAME=PATH."
                 )
         self.base.shared.check_installed()
+        # The trials' own kind of slot, so that the framework is imported only once.
+        self._slot = slots.Slot()
+        if not options.slurm:
+            cores = options.cores_per_trial
+            self._slot = slots.divide(shared.device, options.ranks, cores, options.parallel)[0]
+
+    def prepare(self, launcher: Launcher) -> None:
+        """Begins to import the framework for `inspect`, in another process."""
+        launcher.prepare(framework=self.base.shared.framework, ranks=1, slot=self._slot)
 
     def inspect(self, launcher: Launcher, points: Mapping[str, Sequence[dict[str, Any]]]) -> None:
         """Fills `starts`. Each submission is shown its `points`, and says which it would refuse."""
         for competitor in self.base.competitors:
             self.starts[competitor.name] = starting_points.find(
-                self.base, competitor, points.get(competitor.name, ()), launcher, self._options
+                self.base, competitor, points.get(competitor.name, ()), launcher, self._slot
             )
 
     def plan(self, requests: Sequence[Request]) -> SweepPlan:

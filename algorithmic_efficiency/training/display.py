@@ -203,7 +203,11 @@ def _final_values(context: RunContext, summaries: Sequence[Summary]) -> _Columns
         columns = eval_log.read_columns(log, metric)[0] if log.exists() else {}
         finals.append({name: values[-1] for name, values in columns.items() if len(values)})
     names = [n for n in {"loss": 0, metric: 0} if any(f"validation/{n}" in f for f in finals)]
-    header = [*(f"validation {_SHORT_NAMES.get(name, name)}" for name in names), "steps", "time"]
+    header = [
+        *("validation " + _SHORT_NAMES.get(n, n).removeprefix("validation ") for n in names),
+        "steps",
+        "time",
+    ]
     return header, [
         [
             *(_cell(final.get(f"validation/{name}"), "{:.5g}") for name in names),

@@ -94,6 +94,17 @@ def test_a_stopped_study_continues(tmp_path, number):
 
 
 @slow
+def test_a_trial_ends_as_a_script_does(tmp_path):
+    orders = """if arguments["global_step"] == 20:
+    import atexit, sys
+    sys.left_open = orders.with_name("left_open").open("w")
+    sys.left_open.write("kept")
+    atexit.register(orders.with_name("handled").touch)
+    """
+    study(tmp_path, submissions=write_obedient(tmp_path, orders))
+    assert (tmp_path / "left_open").read_text() == "kept" and (tmp_path / "handled").exists()
+
+
 def test_a_file_edited_during_the_study_is_not_mixed_in(tmp_path):
     path = write_obedient(tmp_path, "open(__file__, 'a').write('#')")
     done = study(tmp_path, "--nosmoke_test", status=1, submissions=path, num_studies=2, parallel=1)
