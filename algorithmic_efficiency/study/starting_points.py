@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from algorithmic_efficiency.config.study import ManyTrialsOptions
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import json_files
-from algorithmic_efficiency.launch.slots import Slot
 from algorithmic_efficiency.launch.launcher import Launcher
+from algorithmic_efficiency.launch.slots import Slot
 from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.loading import finding
 from algorithmic_efficiency.rules import search_space

@@ -105,6 +105,7 @@ def test_a_trial_ends_as_a_script_does(tmp_path):
     assert (tmp_path / "left_open").read_text() == "kept" and (tmp_path / "handled").exists()
 
 
+@slow
 def test_a_file_edited_during_the_study_is_not_mixed_in(tmp_path):
     path = write_obedient(tmp_path, "open(__file__, 'a').write('#')")
     done = study(tmp_path, "--nosmoke_test", status=1, submissions=path, num_studies=2, parallel=1)
