@@ -12,7 +12,6 @@ import atexit
 import contextlib
 import dataclasses
 import gc
-import io
 import logging
 import os
 import pickle
@@ -203,11 +202,12 @@ def serve(control_descriptor: int) -> None:
 def _exit_without_unloading(exit_status: list[int]) -> None:
     """Ends a worker. Unloading a framework would take longer than all else around a short trial."""
     logging.shutdown()
-    # A submission may have left a file of its own open.
-    buffered = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
-    for file in (sys.stdout, sys.stderr, *(o for o in gc.get_objects() if type(o) in buffered)):
+    # Only Python's own way out flushes a file that a submission has left open.
+    if any(file.is_file() and int(file.name) > 2 for file in Path("/dev/fd").iterdir()):
+        return
+    for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
-            file.flush()
+            stream.flush()
     os._exit(exit_status[0])
 
 
