@@ -16,8 +16,8 @@ from algorithmic_efficiency.loading.named import NamedOptimizer
 _PASS_THE_FLAG = "Pass --framework=pytorch or --framework=jax."
 # Parts of an imported name that give the framework away.
 _SIGNS = {
-    "pytorch": {"torch", "pytorch", "pytorch_utils", "pytorch_training"},
-    "jax": {"jax", "flax", "optax", "jax_sharding_utils", "jax_training"},
+    "pytorch": {"torch", "pytorch", "pytorch_utils", "pytorch_training", "pytorch_submission"},
+    "jax": {"jax", "flax", "optax", "jax_sharding_utils", "jax_training", "jax_submission"},
 }
 _TRAINS_WITH_JAX = {"jax.grad", "jax.value_and_grad", "jax.jit", "jax.pmap"}
 _IMPORT = re.compile(rb"^[ \t]*(?:import|from) +(\w+)", re.MULTILINE)
