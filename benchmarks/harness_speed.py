@@ -141,9 +141,12 @@ def with_diagnostics(folder: Path, framework: str) -> Row:
     ]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda command: timing.python(*command), commands))
-    plain, ours = (Records(folder, name=n).summary["submission_s"] for n in ("plain", "watched"))
+    summaries = [Records(folder, name=name).summary for name in ("plain", "watched")]
+    plain, ours = (summary["submission_s"] for summary in summaries)
+    logging_s = summaries[1]["logging_s"] - summaries[0]["logging_s"]
     label = f"the same with --diagnostics_every={DIAGNOSTICS_EVERY}, {framework}"
-    return label, f"{plain:.2f} s", f"{ours:.2f} s", f"{ours / plain - 1:+.1%}"
+    difference = f"{ours / plain - 1:+.1%}, and {logging_s:+.1f} s of logging"
+    return label, f"{plain:.2f} s", f"{ours:.2f} s", difference
 
 
 def logged_row(folder: Path) -> Row:

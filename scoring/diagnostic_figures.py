@@ -87,16 +87,20 @@ def curves(
         label: {"color": colours[label], "linestyle": (dashes or {}).get(label, "-")}
         for label in data[by].unique()
     }
+    # A warm-up's first update is next to 0, and would flatten the rest on a log scale.
+    later = data[data["global_step"] > 0]
     titles = [_CURVES[name] for name in shown]
     figure, panels = frame(titles, list(styles.items()), gap_in=0.65)
     for panel, (name, found) in zip(panels, shown.items(), strict=True):
-        is_log = name != columns.LEARNING_RATE and _make_log(panel, "y", data[name])
+        is_log = name != columns.LEARNING_RATE and _make_log(panel, "y", later[name])
         for label, style in styles.items():
             line = data[data[by] == label]
             for column in found:
                 marker = "." if line[column].count() == 1 else ""
                 values = _drawable(line[column], is_log)
                 panel.plot(line["global_step"], values, linewidth=1.2, marker=marker, **style)
+        if is_log:
+            panel.set_ylim(*_log_limits(_drawable(data[name], True), _drawable(later[name], True)))
         panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
         panel.set_xlabel("Step")
     caption = (
@@ -205,6 +209,10 @@ def _make_log(panel: Axes, direction: str, values: pd.Series) -> bool:
     axis.set_major_formatter(lambda value, _: f"{value:g}")
     axis.set_minor_formatter(NullFormatter())
     return True
+
+
+def _log_limits(values: pd.Series, later: pd.Series) -> tuple[float, float]:
+    return max(values.min(), later.min() / 10) / 1.5, values.max() * 1.5
 
 
 def _drawable(values: pd.Series, is_log: bool) -> pd.Series:

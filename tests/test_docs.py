@@ -15,7 +15,9 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("workloads/*/RE
 
 @pytest.mark.slow
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("page", ["submissions", "workloads", "moving", "studies", "sweeps"])
+@pytest.mark.parametrize(
+    "page", ["submissions", "workloads", "moving", "studies", "diagnostics", "sweeps"]
+)
 def test_a_guides_commands_run(tmp_path, page):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
     assert blocks

@@ -29,6 +29,15 @@ def test_seeds_are_averaged_until_one_of_them_diverges():
     np.testing.assert_array_equal(chart.data["loss"], np.ravel(drawn))
 
 
+def test_a_first_update_of_next_to_nothing_does_not_set_the_scale():
+    norms = {"diagnostics/update_norm": [1e-12, 0.01, 1, np.inf]}
+    steps = pd.DataFrame({"submission": "a", "global_step": range(4), **norms})
+    with drawing.styled():
+        (panel,) = diagnostic_figures.curves(steps, COLOURS).figure.axes
+    low, high = panel.get_ylim()
+    assert panel.get_yscale() == "log" and 1e-4 < low < 0.01 and 1 < high < 10
+
+
 def test_layers_have_their_medians_and_unknown_costs_are_named():
     steps = pd.DataFrame(
         {
