@@ -11,6 +11,7 @@ standard library, so a server that preloads nothing starts workers as clean as a
 import atexit
 import contextlib
 import dataclasses
+import fcntl
 import gc
 import logging
 import os
@@ -203,7 +204,8 @@ def _exit_without_unloading(exit_status: list[int]) -> None:
     """Ends a worker. Unloading a framework would take longer than all else around a short trial."""
     logging.shutdown()
     # Only Python's own way out flushes a file that a submission has left open.
-    if any(file.is_file() and int(file.name) > 2 for file in Path("/dev/fd").iterdir()):
+    descriptors = [int(file.name) for file in Path("/dev/fd").iterdir() if file.is_file()]
+    if any(d > 2 and fcntl.fcntl(d, fcntl.F_GETFL) & os.O_ACCMODE for d in descriptors):
         return
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
