@@ -7,7 +7,7 @@ has the labels to show, in order. Call the functions inside `drawing.styled()`.
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from algorithmic_efficiency.results import diagnostics as columns
 from algorithmic_efficiency.results.trial_folders import natural_order
 
 from . import drawing
-from .sweep.panels import frame
+from .charts import Chart, frame
 
 _NORMS = {
     columns.GRAD_NORM: "Gradient norm",
@@ -34,17 +34,6 @@ _COSTS = {
 }
 _MAX_NAMED_LAYERS = 60
 _LABEL_LENGTH = 46
-
-
-class Chart(NamedTuple):
-    """A figure that has yet to be saved, with the data that it shows."""
-
-    # Part of its files' names.
-    name: str
-    title: str
-    caption: str
-    figure: Figure
-    data: pd.DataFrame
 
 
 def draw(

@@ -47,7 +47,7 @@ def collect(config: SweepConfig, grid: Grid, plan: SweepPlan, now: Statuses) -> 
         grids=grids,
         trials=trials,
         evaluations=evaluations,
-        steps=results.steps if getattr(config, "diagnostics_every", 0) else pd.DataFrame(),
+        steps=results.steps if config.diagnostics_every else pd.DataFrame(),
         description=_describe(plan),
         warnings=list(_warnings(trials, now)),
     )

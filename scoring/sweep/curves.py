@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from ..charts import Chart, Style, frame, label_left
 from . import panels, wording
-from .grid_figures import Chart
-from .panels import Style
 from .points import Point, WorkloadGrid, grouped
 
 _UNITS = ("steps", "examples", "seconds")
@@ -45,7 +44,7 @@ def _chart(
             )
             for group, dash in zip(groups, _DASHES, strict=False)
         ]
-    figure, frames = panels.frame([""] * len(_UNITS), keys)
+    figure, frames = frame([""] * len(_UNITS), keys)
     rows: list[dict[str, Any]] = []
     for group, dash in zip(groups, _DASHES, strict=False):
         for point in group:
@@ -82,10 +81,10 @@ def _chart(
         )
         if np.nanmax([0, *(row[unit] for row in rows)]) >= 5000:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels.label_left(frames, wording.metric(grid).capitalize())
+    label_left(frames, wording.metric(grid).capitalize())
     title = f"{wording.metric(grid).capitalize()} during training"
     caption = "Each submission's best point. Lines are means, and bands span the seeds."
-    return Chart(name, title, caption, figure, rows)
+    return Chart(name, title, caption, figure, pd.DataFrame(rows, dtype=object))
 
 
 def _mean_curve(grid: WorkloadGrid, point: Point, evaluations: pd.DataFrame) -> pd.DataFrame:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from .. import drawing
+from ..charts import Chart, Style, frame, label_left
 from . import panels, wording
-from .panels import MAX_PANELS, Scale, Style
+from .panels import MAX_PANELS, Scale
 from .points import Point, WorkloadGrid, grouped
 
 _MAX_HEAT_MAPS = 6
@@ -22,17 +24,6 @@ _BEST: tuple[str, Style] = (
     "best",
     {"color": "#4b5560", "marker": "*", "markersize": 11, "linestyle": ""},
 )
-
-
-class Chart(NamedTuple):
-    """A figure that has yet to be saved, with the data that it shows."""
-
-    # Part of its files' names.
-    name: str
-    title: str
-    caption: str
-    figure: Figure
-    rows: list[dict[str, Any]]
 
 
 def draw(grid: WorkloadGrid, styles: Mapping[str, Style]) -> Iterator[Chart]:
@@ -102,10 +93,10 @@ def _line_chart(
     scale: Scale,
     lines_by_title: Sequence[tuple[str, Sequence[tuple[list[Point], Style]]]],
     keys: Sequence[tuple[str, Style]],
-) -> tuple[Figure, list[dict[str, Any]]]:
+) -> tuple[Figure, pd.DataFrame]:
     shown = [point for _, lines in lines_by_title for line, _ in lines for point in line]
     marks = [_BEST] * (axis in grid.hyperparameters) + [_DIVERGED] * any(p.diverged for p in shown)
-    figure, frames = panels.frame([title for title, _ in lines_by_title], [*keys, *marks])
+    figure, frames = frame([title for title, _ in lines_by_title], [*keys, *marks])
     limits = panels.metric_limits(grid, (v for p in shown if not p.diverged for v in p.finals))
     for panel, (_, lines) in zip(frames, lines_by_title, strict=True):
         for line, style in lines:
@@ -123,8 +114,8 @@ def _line_chart(
         scale.apply(panel, "x")
         panels.set_metric_axis(panel, limits)
         panel.set_xlabel(drawing.label(axis))
-    panels.label_left(frames, f"Final {wording.metric(grid)}")
-    return figure, list(map(_row, shown))
+    label_left(frames, f"Final {wording.metric(grid)}")
+    return figure, pd.DataFrame(map(_row, shown), dtype=object)
 
 
 def _sensitivity(
@@ -204,7 +195,7 @@ def _best_by_condition(
         *((name, styles[name]) for name in names),
         ("on an edge", {"color": "#4b5560", **hollow}),
     ]
-    figure, frames = panels.frame([_title(g[0], others) for g in groups[:MAX_PANELS]], keys)
+    figure, frames = frame([_title(g[0], others) for g in groups[:MAX_PANELS]], keys)
     rows = []
     for panel, group in zip(frames, groups, strict=False):
         for own in _by_submission(group):
@@ -235,14 +226,14 @@ def _best_by_condition(
         sizes.apply(panel, "x")
         scale.apply(panel, "y")
         panel.set_xlabel(drawing.label(condition))
-    panels.label_left(frames, f"Best {rate}")
+    label_left(frames, f"Best {rate}")
     return Chart(
         f"best_{rate}_by_{condition}",
         f"The best {rate} against {condition}",
         f"A bar spans the neighbouring values that are not worse by a paired {wording.INTERVAL}. "
         "Submissions are drawn slightly apart." + _notes(grid, [rate], len(groups)),
         figure,
-        rows,
+        pd.DataFrame(rows, dtype=object),
     )
 
 
@@ -277,7 +268,7 @@ def _heat_map(grid: WorkloadGrid, points: Sequence[Point], across: str, down: st
     others = [name for name in grid.conditions if name not in (across, down)]
     groups = _by_submission_and(points, others)
     titles = [_title(group[0], others, with_submission=True) for group in groups[:MAX_PANELS]]
-    figure, frames = panels.frame(titles, [], columns=2, gap_in=0.9)
+    figure, frames = frame(titles, [], columns=2, gap_in=0.9)
     cells_by_panel = [
         [grid.best_of(cell) or cell[0] for cell in grouped(group, [across, down])]
         for group in groups[:MAX_PANELS]
@@ -328,5 +319,5 @@ def _heat_map(grid: WorkloadGrid, points: Sequence[Point], across: str, down: st
         "Means over the seeds. The best is bold, and a cross marks a point that diverged."
         + _notes(grid, [across, down], len(groups)),
         figure,
-        [_row(cell) for cells in cells_by_panel for cell in cells],
+        pd.DataFrame([_row(cell) for cells in cells_by_panel for cell in cells], dtype=object),
     )

@@ -11,11 +11,11 @@ import pandas as pd
 
 from algorithmic_efficiency.io import terminal
 
-from .. import drawing, report
+from .. import diagnostic_figures, drawing, report
+from ..charts import Chart, Style
 from ..csv_text import as_csv
 from ..pipeline import REPORT, write_output
 from . import curves, grid_figures, wording
-from .grid_figures import Chart
 from .points import Point, WorkloadGrid
 
 _FIGURES = "figures"
@@ -82,6 +82,7 @@ def _files(results: SweepResults) -> Iterator[tuple[str, str | bytes]]:
             charts = [
                 *grid_figures.draw(grid, styles),
                 *curves.draw(grid, results.evaluations, styles),
+                *_diagnostics(grid, results, styles),
             ]
             shown[grid.workload] = [
                 _Shown(chart, drawing.picture(chart.figure, _stem(grid, chart, stems)))
@@ -90,7 +91,7 @@ def _files(results: SweepResults) -> Iterator[tuple[str, str | bytes]]:
     for chart, picture in (one for own in shown.values() for one in own):
         yield f"{picture.stem}.pdf", picture.pdf
         yield f"{picture.stem}.svg", picture.svg
-        yield f"{picture.stem}.csv", table_as_csv(pd.DataFrame(chart.rows, dtype=object))
+        yield f"{picture.stem}.csv", table_as_csv(chart.data)
     page = report.fill(
         "sweep/report.html",
         results=results,
@@ -100,6 +101,26 @@ def _files(results: SweepResults) -> Iterator[tuple[str, str | bytes]]:
         wording=wording,
     )
     yield REPORT, page
+
+
+def _diagnostics(
+    grid: WorkloadGrid, results: SweepResults, styles: Mapping[str, Style]
+) -> list[Chart]:
+    """Returns the figures of the best points, under the conditions of the best of them all."""
+    if not (leader := grid.best_of(grid.points)):
+        return []
+    points = [b.point for b in grid.bests if b.point and b.conditions == leader.conditions]
+    folders = [folder for point in points for folder in point.folders]
+    steps, trials = (
+        table[table["folder"].isin(folders)] if len(table) else table
+        for table in (results.steps, results.trials)
+    )
+    colours = {point.submission: styles[point.submission]["color"] for point in points}
+    dashes = {name: styles[name]["linestyle"] for name in colours}
+    where = wording.assignments(leader.conditions, grid.conditions)
+    note = f"Each submission's best point{f' at {where}' if where else ''}. "
+    charts = diagnostic_figures.draw(steps, trials, colours, dashes=dashes)
+    return [chart._replace(caption=note + chart.caption) for chart in charts]
 
 
 def _stem(grid: WorkloadGrid, chart: Chart, taken: set[str]) -> str:

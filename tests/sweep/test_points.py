@@ -71,7 +71,8 @@ def test_figures_show_the_best_over_hyperparameters_but_never_over_conditions():
         )
     )
     with drawing.styled():
-        charts = {c.name: c.rows for c in grid_figures.draw(grid, {"a": {"color": "k"}})}
+        drawn = grid_figures.draw(grid, {"a": {"color": "k"}})
+        charts = {chart.name: chart.data.to_dict("records") for chart in drawn}
     shown = {(r["width"], r["learning_rate"]): r["min"] for r in charts["final_by_learning_rate"]}
     assert shown == {(w, r): loss(w, r, "b") for w in (2, 4) for r in (1, 2, 4)}
     best = charts["best_learning_rate_by_width"]

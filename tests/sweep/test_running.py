@@ -19,7 +19,7 @@ SETTINGS = {"submissions": "adamw,sgd=torch.optim:SGD", "framework": None, "num_
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     folder = tmp_path_factory.mktemp("swept")
-    return folder, sweep(folder, *GRID, **SETTINGS)
+    return folder, sweep(folder, *GRID, "--diagnostics_every=10", **SETTINGS)
 
 
 def test_a_sweep_has_paired_seeds_results_and_a_report(swept):
@@ -49,6 +49,8 @@ def test_a_sweep_has_paired_seeds_results_and_a_report(swept):
     curves = table(folder, "figures/line_curves.csv").query("submission == 'adamw'")
     assert (curves.examples == 8 * curves.steps).all()
     assert curves["mean"].iloc[-1] == pytest.approx(finals["adamw", 0.1].mean())
+    rates = table(folder, "figures/line_diagnostics.csv").groupby("submission").learning_rate.max()
+    assert 0.05 < rates["adamw"] <= 0.1 and 0.005 < rates["sgd"] <= 0.01
     page = browse(folder / "grid" / "results")
     assert [row[:2] for row in page["ranking"]] == [
         ["adamw", "learning_rate=0.1"],
