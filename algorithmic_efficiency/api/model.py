@@ -264,7 +264,7 @@ class _Trial:
                 raise InputError(
                     f"{self._folder} trained {self.workload_name} with the source hash "
                     f"{self._workload_hash}, but {config.workload} is {spec.name} with the hash "
-                    f"{spec.source_hash}. Pass workload=FOLDER or FILE, with the code as they were."
+                    f"{spec.source_hash}. Pass workload=PATH with the files as they were."
                 )
             pipeline_class = registry.workload_module(spec, "data").Pipeline
             pipeline = pipeline_class(spec, context.open_data(config, spec))

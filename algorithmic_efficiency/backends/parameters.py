@@ -1,5 +1,6 @@
 """Derives a parameter's type from its name, by AlgoPerf's rules for each framework."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,14 @@ def pytorch_type(name: str) -> Type:
 
 def pytorch_attention_type(name: str) -> Type:
     return _first_match(name, _PYTORCH_ATTENTION)
+
+
+def type_of_own_name(leaf: str) -> Type:
+    """Returns the type of a parameter of a user's model whose layer's class does not tell."""
+    if "bias" in leaf:
+        return Type.BIAS
+    # A table of positions is often a bare parameter.
+    return Type.EMBEDDING if re.search(r"^pos(ition|_|$)|emb", leaf) else Type.WEIGHT
 
 
 def output_layer(calls: Sequence[tuple[str, int]], output_sizes: Sequence[int]) -> str:

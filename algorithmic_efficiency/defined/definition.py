@@ -1,4 +1,7 @@
-"""What the user has given to `define_workload`, checked, and its description as plain data."""
+"""What the user has given to `define_workload`, checked, and its description as plain data.
+
+The registry imports this module, so those that need NumPy are imported only where they are used.
+"""
 
 import contextlib
 import dataclasses
@@ -8,13 +11,15 @@ import numbers
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from algorithmic_efficiency import rules
-from algorithmic_efficiency.defined import examples, generators
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.rules import official_goals
 from algorithmic_efficiency.spec import LossType
+
+if TYPE_CHECKING:
+    from algorithmic_efficiency.defined.examples import Examples
 
 LOSSES = {
     "cross_entropy": LossType.SOFTMAX_CROSS_ENTROPY,
@@ -127,7 +132,9 @@ class DefinedWorkload:
         maker = self.model.func if isinstance(self.model, functools.partial) else self.model
         return getattr(maker, "__name__", type(maker).__name__).strip("<>")
 
-    def splits(self) -> dict[str, examples.Examples]:
+    def splits(self) -> dict[str, "Examples"]:
+        from algorithmic_efficiency.defined import examples, generators
+
         # Reading an example must not move the generators of the user's session.
         with generators.seeded(0):
             return {split: examples.of(split, given) for split, given in self.data.items()}
@@ -179,6 +186,8 @@ class DefinedWorkload:
 
     def describe(self, name: str, source_hash: str) -> Description:
         """Hashes the data as it is now. `name` applies unless the user has given one."""
+        from algorithmic_efficiency.defined import examples, generators
+
         framework = _framework_of(self.model) if isinstance(self.model, type) else None
         if framework is None:
             with generators.seeded(0):

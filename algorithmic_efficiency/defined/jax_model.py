@@ -180,4 +180,4 @@ def _type(path: Path, layers: dict[Path, type]) -> Type:
         return Type.LAYER_NORM_BIAS if is_bias else Type.LAYER_NORM_SCALE
     if len(path) > 2 and "attention" in parent.__name__.lower():
         return parameters.flax_attention_type(path[-2].lower(), path[-1])
-    return Type.BIAS if is_bias else Type.WEIGHT
+    return parameters.type_of_own_name(path[-1])

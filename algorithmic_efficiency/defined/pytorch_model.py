@@ -173,6 +173,6 @@ def _parameter_types(model: nn.Module) -> dict[str, Type]:
             return Type.LAYER_NORM_BIAS if is_bias else Type.LAYER_NORM_SCALE
         if any("attention" in kind or "attn" in kind for kind in [*classes[1:][-2:], *path[-2:]]):
             return parameters.pytorch_attention_type(".".join(name.split(".")[-2:]))
-        return Type.BIAS if is_bias else Type.WEIGHT
+        return parameters.type_of_own_name(name.rpartition(".")[2])
 
     return {name: type_of(name) for name, _ in model.named_parameters()}

@@ -11,7 +11,6 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from algorithmic_efficiency.defined import examples
 from algorithmic_efficiency.loading import source_hash, user_code
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
@@ -106,8 +105,12 @@ class _Walk:
         if "__wrapped__" in dir(value):
             return [value.__wrapped__]
         if hasattr(value, "__array__") and hasattr(value, "tolist"):
-            if self._is_workload and (hashed := examples.hash_of_array(value)):
-                return [hashed]
+            if self._is_workload:
+                # Not at the top, since importing the API loads this module and must not load NumPy.
+                from algorithmic_efficiency.defined import examples
+
+                if hashed := examples.hash_of_array(value):
+                    return [hashed]
             return [str(getattr(value, "dtype", "")), repr(value.tolist())]
         try:
             reduced = value.__reduce_ex__(4)

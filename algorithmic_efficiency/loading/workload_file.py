@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.compat import sources
-from algorithmic_efficiency.defined import generators
 from algorithmic_efficiency.defined.definition import DefinedWorkload, Description, explaining
 from algorithmic_efficiency.errors import InputError, unknown_name
 from algorithmic_efficiency.io import files, processes, text
@@ -190,6 +189,8 @@ def _imported_by(path: Path) -> set[str]:
 
 
 def _import(path: Path, member: str) -> tuple[Description, DefinedWorkload]:
+    from algorithmic_efficiency.defined import generators
+
     with explaining(f"Reading {path}"):
         source = path.read_bytes()
     hashed = source_hash.of_bytes([source])

@@ -143,12 +143,12 @@ def test_a_huge_dataset_is_hashed_from_a_sample():
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.last = nn.Linear(8, 3)
+        self.last, self.pos = nn.Linear(8, 3), nn.Parameter(torch.zeros(2, 8))
         self.wte, self.norm = nn.Embedding(3, 8), nn.BatchNorm1d(8)
         self.block = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
 
     def forward(self, inputs):
-        return self.last(self.norm(self.block(self.wte(inputs["ids"])).mean(1)))
+        return self.last(self.norm(self.block(self.wte(inputs["ids"]) + self.pos).mean(1)))
 
 
 def test_layers_are_known_by_their_class_and_the_last_by_its_call():
