@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.results import layout, trial_folders
-from algorithmic_efficiency.results.summary import COSTS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,6 +81,8 @@ class Results:
         measured = _stacked(last).set_axis(evaluated).reindex(range(len(last)))
         outcomes = pd.DataFrame(self._outcomes, columns=_OUTCOME)
         outcomes = outcomes.astype({"time_to_target_s": float, "steps_to_target": "Int64"})
+        from algorithmic_efficiency.results.summary import COSTS
+
         spent = pd.DataFrame(map(_spent, self._trials), columns=_TIMES + COSTS, dtype=float)
         return self._joined(range(len(last)), measured, outcomes, spent)
 
@@ -221,6 +222,8 @@ def _final_summary(trial: "StoredTrial") -> dict[str, Any]:
 
 def _spent(trial: "StoredTrial") -> list[float | None]:
     """Returns the values of `_TIMES` and `COSTS`. Only one is known from the trial's start."""
+    from algorithmic_efficiency.results.summary import COSTS
+
     at_start = {"init_optimizer_state_s": trial.side_files.summary.get("init_optimizer_state_s")}
     values = map((at_start | _final_summary(trial)).get, _TIMES + COSTS)
     return [value if isinstance(value, int | float) else None for value in values]
