@@ -12,7 +12,7 @@ from algorithmic_efficiency.training import hyperparameter_reads
 
 
 class OverrideCheck:
-    """Watches the hyperparameters until `finish` is called.
+    """Watches the hyperparameters, in an object whose type stays, or JAX would compile again.
 
     Args:
         hyperparameters: The trial's. Give the submission the attribute of this name instead.
@@ -24,15 +24,13 @@ class OverrideCheck:
         self.hyperparameters = hyperparameters
         if self._unread:
             self.hyperparameters = hyperparameter_reads.watched(hyperparameters, self._note)
-        self._plain = type(hyperparameters)
 
     def _note(self, kind: str, name: str) -> None:
-        self._unread = self._unread - {name} if kind == "read" else set()
+        if self._unread:
+            self._unread = self._unread - {name} if kind == "read" else set()
 
     def finish(self, *, has_seen_first_step: bool) -> None:
-        """Stops watching, and raises InputError if the first step has left a name unread."""
-        if type(self.hyperparameters) is not self._plain:
-            self.hyperparameters.__class__ = self._plain
+        """Raises InputError if the first step has left a name unread. Only once."""
         unread, self._unread = sorted(self._unread), set()
         if unread and has_seen_first_step:
             raise InputError(

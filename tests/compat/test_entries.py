@@ -167,3 +167,12 @@ def test_a_restarted_pytorch_optimizer_resumes(tmp_path, unbroken, workload, ran
     whole = unbroken(*case)[0]
     assert len(set(whole.column("marks", "measurements.csv"))) == 3
     assert_resumes_exactly(tmp_path, whole, *case)
+
+
+@slow
+def test_hparams_do_not_make_an_entry_compile_again(tmp_path):
+    # The entry takes its hyperparameters as a static argument, and asserts that it is traced once.
+    flags = "--hparams=learning_rate=0.01,label_smoothing=0.1,dropout_rate=0.0", "--steps=4"
+    settings = {"submission_path": ENTRIES / "pmap_adam", "framework": "jax"}
+    run(tmp_path, *flags, "--eval_splits=validation", **settings)
+    assert Records(tmp_path).summary["status"] == "finished"
