@@ -25,7 +25,8 @@ from tests import processes
 from tests.support import DEVICE, ROOT, python
 
 FRAMEWORKS = list(config.FRAMEWORKS)
-MINIS = [name for name, spec in registry.workloads().items() if spec.bundled_data]
+LAPTOP = list(rules.SUITES["laptop"].workloads)
+MINIS = [n for n, spec in registry.workloads().items() if spec.bundled_data and n not in LAPTOP]
 
 
 def minis_and_frameworks(quick=lambda name, framework: False):

@@ -10,12 +10,12 @@ import pytest
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
 from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.loading import registry
-from tests.harness import FRAMEWORKS, MINIS, BareTraining, make_workload
+from tests.harness import FRAMEWORKS, LAPTOP, MINIS, BareTraining, make_workload
 from tests.support import DEVICE, python
 
 # Each algorithm on one model, and each model under one algorithm.
 PAIRS = [
-    *((name, "nadamw") for name in MINIS),
+    *((name, "nadamw") for name in MINIS + LAPTOP),
     *(("mnist_mini", name) for name in registry.algorithms() if name != "nadamw"),
 ]
 # No algorithm logs here.

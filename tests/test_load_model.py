@@ -16,6 +16,7 @@ from algorithmic_efficiency.backends.evaluation import Evaluator
 from algorithmic_efficiency.errors import InputError
 from tests.harness import (
     FRAMEWORKS,
+    LAPTOP,
     MINIS,
     Records,
     key,
@@ -329,7 +330,7 @@ def test_weights_that_are_sharded_over_processes_are_joined(tmp_path, normed):
 
 @slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-@pytest.mark.parametrize("name", MINIS)
+@pytest.mark.parametrize("name", MINIS + LAPTOP)
 def test_every_mini_is_rebuilt_with_its_weights(tmp_path, name, framework):
     run(tmp_path, workload=name, framework=framework, max_global_steps=1, eval_splits="validation")
     records = Records(tmp_path)

@@ -10,7 +10,7 @@ from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.data import streams
 from algorithmic_efficiency.data.prefetch import Workers
 from algorithmic_efficiency.data.streams import InputQueue, Sharding
-from tests.harness import FRAMEWORKS, MINIS, make_pipeline, make_workload, molecules
+from tests.harness import FRAMEWORKS, LAPTOP, MINIS, make_pipeline, make_workload, molecules
 from tests.support import GOLDEN
 
 
@@ -49,7 +49,7 @@ def test_the_official_subset_is_the_first_eight_shards_of_4096():
     assert make_pipeline("ogbg", data).metrics("validation").official_subset == 8 * 2048
 
 
-@pytest.mark.parametrize("name", MINIS)
+@pytest.mark.parametrize("name", MINIS + LAPTOP)
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_stream_resumes_at_every_position_with_any_workers(name, workers):
     pipeline, alone = make_pipeline(name), make_pipeline(name)
@@ -78,7 +78,7 @@ def test_each_epoch_has_every_example_once_in_a_new_order(name):
     assert len(set(map(bytes, epochs))) == 4
 
 
-@pytest.mark.parametrize("name", MINIS)
+@pytest.mark.parametrize("name", MINIS + LAPTOP)
 def test_ranks_hold_the_shards_of_one_global_batch(name):
     pipeline = make_pipeline(name)
     start = pipeline.size("train") - 50

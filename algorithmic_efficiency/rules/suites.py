@@ -45,6 +45,7 @@ SUITES = {
     suite.name: suite
     for suite in (
         _MINI,
+        Suite(name="laptop", workloads=("lm_laptop", "graph_laptop", "conv_laptop", "vit_laptop")),
         Suite(name="qualification", workloads=("criteo1tb", "ogbg", "wmt"), external_studies=1),
         Suite(name="full"),
     )

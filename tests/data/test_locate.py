@@ -19,6 +19,7 @@ from algorithmic_efficiency.loading import registry
 from tests.data import sources
 from tests.support import ROOT, algoeff, python
 
+# The minis, and the suite `laptop`.
 MINIS = [name for name, spec in registry.workloads().items() if spec.bundled_data]
 
 
