@@ -70,3 +70,11 @@ def test_a_sweep_is_an_array_too(slurm, tmp_path):
         [0.1, 4, "finished"],
     ]
     assert len([*tmp_path.glob("grid/.study/trials/adamw/*/*/trial_*.json")]) == 2
+
+
+def test_a_named_optimizer_needs_no_framework(slurm, tmp_path):
+    flags = ["--submissions=adam=torch.optim:Adam", "--workloads=mnist_mini", "--num_studies=1"]
+    flags += ["--max_global_steps=2", f"--experiment_dir={tmp_path / 'race'}"]
+    slurm.run("algoeff", "study", "--slurm", "--nosmoke_test", *flags)
+    summary = trial(tmp_path, "adam").summary
+    assert (summary["global_step"], summary["identity"]["framework"]) == (2, "pytorch")
