@@ -26,9 +26,9 @@ SPECS = (
         bundled_data=True,
         model=UNetConfig(),
         loss_type=LossType.MEAN_SQUARED_ERROR,
-        batch_size=16,
+        batch_size=32,
         eval_batch_size=48,
         num_eval_train_examples=48,
-        custom_goal=_laptop.goal(steps=280),
+        custom_goal=_laptop.goal(steps=200),
     ),
 )

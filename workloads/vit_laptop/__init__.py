@@ -16,9 +16,9 @@ SPECS = (
         bundled_data=True,
         model=_laptop.TransformerConfig(width=48, heads=3),
         loss_type=LossType.SOFTMAX_CROSS_ENTROPY,
-        batch_size=96,
+        batch_size=128,
         eval_batch_size=250,
         num_eval_train_examples=250,
-        custom_goal=_laptop.goal(steps=180),
+        custom_goal=_laptop.goal(steps=160),
     ),
 )
