@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from algorithmic_efficiency.config.score import UNITS
@@ -57,9 +58,13 @@ def markdown(board: Leaderboard) -> str:
 
 
 def latex(board: Leaderboard) -> str:
+    return latex_tables(_remarks(board), _tables(board))
+
+
+def latex_tables(remarks: Iterable[str], tables: Mapping[str, wording.Table]) -> str:
     """Returns bare tabular environments, which need no package."""
-    parts = ["\n".join(f"% {plain(remark)}".replace("\\", "/") for remark in _remarks(board))]
-    for title, (header, rows) in _tables(board).items():
+    parts = ["\n".join(f"% {plain(remark)}".replace("\\", "/") for remark in remarks)]
+    for title, (header, rows) in tables.items():
         first, *body = (
             " & ".join(plain(cell).translate(_LATEX) for cell in row) + r" \\"
             for row in (header, *rows)

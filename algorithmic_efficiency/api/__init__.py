@@ -8,7 +8,7 @@ from algorithmic_efficiency.api.data import prepare_data
 from algorithmic_efficiency.api.model import build_model, export_model, load_model
 from algorithmic_efficiency.api.results import Results, load_results
 from algorithmic_efficiency.api.scoring import Scores, score
-from algorithmic_efficiency.api.training import calibrate, run, study, sweep
+from algorithmic_efficiency.api.training import calibrate, compare, run, study, sweep
 from algorithmic_efficiency.api.workloads import define_workload
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Scores",
     "build_model",
     "calibrate",
+    "compare",
     "define_workload",
     "export_model",
     "load_model",

@@ -60,17 +60,17 @@ def carry_out(
     now = runner.run(config.wait)
     if config.slurm and not config.wait:
         terminal.show("Follow it with --status. The same command scores it when it is done.")
-        return _outcome(runner.store, now)
+        return outcome_of(runner.store, now)
 
     terminal.show()
     report(now)
     problems = display.describe_unfinished(now, runner.store)
     for problem in problems:
         _log.error("%s", problem)
-    return _outcome(runner.store, now, succeeded=not problems)
+    return outcome_of(runner.store, now, succeeded=not problems)
 
 
-def _outcome(store: StudyStore, now: Statuses, succeeded: bool = True) -> StudyOutcome:
+def outcome_of(store: StudyStore, now: Statuses, succeeded: bool = True) -> StudyOutcome:
     paths = [path for path in sorted(now) if now[path].summary or now[path].state == "failed"]
     begun = list(map(store.trial_folder, paths))
     return StudyOutcome(store.study_folder, begun, succeeded)
@@ -86,7 +86,7 @@ def show_status(config_class: type[ContestOptions], options: Mapping[str, Any]) 
         )
     now = statuses.read(store, dict.fromkeys(trials))
     terminal.show(display.describe_status(now, store))
-    return _outcome(store, now)
+    return outcome_of(store, now)
 
 
 def _check_can_be_scored(plan: StudyPlan, config: StudyConfig) -> None:

@@ -9,19 +9,14 @@ import pandas as pd
 from algorithmic_efficiency.api.results import Results
 from algorithmic_efficiency.config.sweep import SweepConfig
 from algorithmic_efficiency.config.values import varying
-from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.results.layout import TrialPath
-from algorithmic_efficiency.rules import Goal
-from algorithmic_efficiency.rules import goal as goals
 from algorithmic_efficiency.scoring.sweep import wording
 from algorithmic_efficiency.scoring.sweep.outputs import SweepResults
 from algorithmic_efficiency.scoring.sweep.points import Point, WorkloadGrid
+from algorithmic_efficiency.study import metric as metrics
 from algorithmic_efficiency.study.statuses import Statuses
 from algorithmic_efficiency.study.sweep_grid import Grid
 from algorithmic_efficiency.study.sweep_plan import SweepPlan
-
-# The speech workloads have another name for their loss.
-_LOSSES = ("validation/loss", "validation/ctc_loss")
 
 
 def collect(config: SweepConfig, grid: Grid, plan: SweepPlan, now: Statuses) -> SweepResults:
@@ -64,11 +59,13 @@ def _workload_grid(
 ) -> WorkloadGrid:
     rules = plan.workloads[workload]
     own = evaluations[evaluations["workload"] == rules.spec.name]
-    metric = _metric(config.metric, rules.goal, own, rules.spec.name)
-    name = metric.partition("/")[2]
-    sign = (
-        rules.goal.sign if name == rules.goal.metric else 1 if goals.higher_is_better(name) else -1
-    )
+    metric, sign = chosen = metrics.choose(config.metric, rules)
+    logged = [name for name in own if own[name].notna().any()]
+    if (
+        "finished" in {*trials["status"][trials["workload"] == rules.spec.name]}
+        and metric not in logged
+    ):
+        raise metrics.not_logged(chosen, rules.spec.name, logged)
     last = trials.get(metric, np.full(len(trials), math.nan))
     finals = {
         folder: value if status == "finished" and math.isfinite(value) else -sign * math.inf
@@ -98,19 +95,6 @@ def _workload_grid(
         untrained=float(first.median()) if first.notna().any() else math.nan,
         points=points,
     )
-
-
-def _metric(asked: str | None, goal: Goal, evaluations: pd.DataFrame, workload: str) -> str:
-    logged = [name for name in evaluations if "/" in name and evaluations[name].notna().any()]
-    if asked is None:
-        usual = [*_LOSSES, f"validation/{goal.metric}"]
-        return next((name for name in usual if name in logged), usual[-1])
-    if logged and asked not in logged:
-        raise InputError(
-            f"--metric is {asked!r}, but {workload} logs {', '.join(logged)}. Run the command "
-            "again with one of those: the trials are kept."
-        )
-    return asked
 
 
 def _describe(plan: SweepPlan) -> str:

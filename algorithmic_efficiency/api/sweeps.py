@@ -7,13 +7,11 @@ from typing import Any
 from algorithmic_efficiency.api import studies
 from algorithmic_efficiency.api.studies import StudyOutcome
 from algorithmic_efficiency.config.sweep import SweepConfig
-from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.results import layout
-from algorithmic_efficiency.rules import Goal
-from algorithmic_efficiency.rules import goal as goals
+from algorithmic_efficiency.study import metric
 from algorithmic_efficiency.study.runner import StudyRunner
 from algorithmic_efficiency.study.statuses import Statuses
 from algorithmic_efficiency.study.sweep_grid import Grid
@@ -33,7 +31,7 @@ def run_sweep(
     planner = SweepPlanner(config, submissions, config.workloads)
     grid = Grid(config, planner.base)
     for rules in planner.base.workloads.values():
-        _check_direction_is_known(config.metric, rules.goal)
+        metric.choose(config.metric, rules)
 
     with Launcher() as launcher:
         planner.prepare(launcher)
@@ -45,15 +43,6 @@ def run_sweep(
         plan = planner.plan(grid.requests)
         runner = StudyRunner(plan, config, launcher)
         return studies.carry_out(runner, config, lambda now: _report(config, grid, plan, now))
-
-
-def _check_direction_is_known(metric: str | None, goal: Goal) -> None:
-    name = (metric or "loss").partition("/")[2] or "loss"
-    if name != goal.metric and name.rpartition("_")[2] not in goals.FALLING + goals.RISING:
-        raise InputError(
-            f"--metric is {metric!r}, whose name does not say which way is better. Choose the "
-            f"loss, or the workload's own metric, {goal.metric}."
-        )
 
 
 def _report(config: SweepConfig, grid: Grid, plan: SweepPlan, now: Statuses) -> None:

@@ -1,4 +1,4 @@
-"""The functions that train: one run, a study, a sweep and a calibration."""
+"""The functions that train: a run, a study, a sweep, a comparison and a calibration."""
 
 import functools
 import inspect
@@ -12,6 +12,7 @@ from algorithmic_efficiency.api import workloads
 from algorithmic_efficiency.api.results import Results
 from algorithmic_efficiency.api.signatures import takes_options_of
 from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.config.compare import CompareConfig
 from algorithmic_efficiency.config.study import CalibrationConfig, StudyConfig
 from algorithmic_efficiency.config.sweep import SweepConfig
 from algorithmic_efficiency.errors import InputError
@@ -148,6 +149,41 @@ def sweep(*, quiet: bool = False, **options: Any) -> Results:
     inline = _name_submissions(options)
     with terminal.reporting(quiet):
         outcome = sweeps.run_sweep(workloads.for_other_processes(options), inline)
+        return Results.of_trials(outcome.folder, outcome.trial_folders)
+
+
+@takes_options_of(CompareConfig)
+def compare(*, quiet: bool = False, **options: Any) -> Results:
+    """Tunes optimizers alike and gives their speed-ups over AdamW, as `algoeff compare` does.
+
+    Args:
+        quiet: Show only warnings.
+        **options: The flags of `algoeff compare`. `submissions` and `experiment_dir` are required.
+            `submissions` and `workloads` take what they take in `study`. `hparams` and `tune` are
+            dicts.
+
+    Returns:
+        The results of the trials that this call has needed. The speed-ups are in
+        `results/compare.csv` in `experiment_dir`, beside the report.
+
+    Raises:
+        InputError: If an option or a submission is wrong, or data is missing.
+        TrialsFailedError: If all of a submission's first trials crash, or one of its winner's.
+
+    Example:
+        >>> from algorithmic_efficiency import api
+        >>> results = api.compare(
+        ...     submissions=["torch.optim:RAdam"], workloads=["lm_laptop"], dry_run=True,
+        ...     experiment_dir="runs/radam", quiet=True,
+        ... )
+        >>> len(results.trials)
+        0
+    """
+    from algorithmic_efficiency.api import comparisons
+
+    inline = _name_submissions(options)
+    with terminal.reporting(quiet):
+        outcome = comparisons.run_comparison(workloads.for_other_processes(options), inline)
         return Results.of_trials(outcome.folder, outcome.trial_folders)
 
 

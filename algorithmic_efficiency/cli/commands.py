@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from algorithmic_efficiency.config import RunConfig
+from algorithmic_efficiency.config.compare import CompareConfig
 from algorithmic_efficiency.config.data import PrepareConfig, VerifyConfig
 from algorithmic_efficiency.config.fields import Config
 from algorithmic_efficiency.config.score import ScoreConfig
@@ -35,6 +36,12 @@ def _sweep(flags: Flags) -> int:
     from algorithmic_efficiency.api import sweeps
 
     return 0 if sweeps.run_sweep(flags).succeeded else 1
+
+
+def _compare(flags: Flags) -> int:
+    from algorithmic_efficiency.api import comparisons
+
+    return 0 if comparisons.run_comparison(flags).succeeded else 1
 
 
 def _calibrate(flags: Flags) -> None:
@@ -103,6 +110,7 @@ COMMANDS = {
         Command(
             StudyConfig, _study, "Run several submissions on several workloads, and rank them."
         ),
+        Command(CompareConfig, _compare, "Tune an optimizer, and give its speed-up over AdamW."),
         Command(SweepConfig, _sweep, "Train on a grid of settings, and draw the figures."),
         Command(CalibrationConfig, _calibrate, "Find a target and a budget for a workload."),
         Command(ScoreConfig, _score, "Score a folder of logs, and write the report."),

@@ -32,18 +32,18 @@ class Axis:
         return dataclasses.replace(self, values=_distinct(whole))
 
 
-def parse(text: str) -> Axis:
+def parse(text: str, flag: str = "--grid") -> Axis:
     """Reads `[SUBMISSION:]NAME=VALUES`."""
     left, _, right = (part.strip() for part in text.partition("="))
     submission, _, name = (part.strip() for part in left.rpartition(":"))
-    items = values.split(right, "--grid")
+    items = values.split(right, flag)
     if not items:
-        raise InputError(f"--grid has {text!r:.100}. {_FORMS}")
-    values.check_name(name, "--grid")
-    where = f"{name} in --grid"
+        raise InputError(f"{flag} has {text!r:.100}. {_FORMS}")
+    values.check_name(name, flag)
+    where = f"{name} in {flag}"
     for item in items:
         if "=" in item and item[0] not in "\"'[({":
-            raise InputError(f"{where} has the value {item!r:.100}. Give each axis its own --grid.")
+            raise InputError(f"{where} has the value {item!r:.100}. Give each axis its own {flag}.")
     if is_range := len(items) == 1 and ":" in right and right[0] not in "\"'[({":
         found = _range(right, where)
     else:
@@ -61,7 +61,7 @@ def as_texts(axes: Mapping[str, Any]) -> tuple[str, ...]:
     for name, given in axes.items():
         if not isinstance(given, str):
             items = given if isinstance(given, Iterable) else [given]
-            given = ",".join(values.written(item, f"{name} in --grid") for item in items)
+            given = ",".join(values.written(item, f"The axis {name}") for item in items)
         texts.append(f"{name}={given}")
     return tuple(texts)
 

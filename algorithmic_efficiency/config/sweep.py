@@ -19,7 +19,33 @@ from algorithmic_efficiency.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SweepConfig(ContestOptions, OverrideOptions):
+class FixedLengthOptions(ContestOptions, OverrideOptions):
+    """The options of the commands that run many short trials without a target."""
+
+    metric: str | None = option(
+        None,
+        "The column by which trials are compared, such as validation/accuracy. "
+        "By default, the validation loss.",
+    )
+    checkpoint_period_s: int = saving_option(
+        60,
+        "Save no checkpoint after an evaluation that comes sooner than this many seconds after "
+        "the last checkpoint.",
+        minimum=0,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.metric and "/" not in self.metric:
+            object.__setattr__(self, "metric", f"validation/{self.metric}")
+        if sets_step_hint(self.workload_options):
+            raise InputError(
+                f"{self.command} sets step_hint. Drop it from --workload_options; see --steps."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepConfig(FixedLengthOptions):
     """Trains at every point of a grid for a fixed number of steps, and writes tables and figures.
 
     All points and submissions share their seeds. Run the same command again to continue it. If you
@@ -49,11 +75,6 @@ class SweepConfig(ContestOptions, OverrideOptions):
     num_seeds: int = tuning_option(
         3, "How many seeds to run each point on. An interval needs two.", minimum=1, maximum=1000
     )
-    metric: str | None = option(
-        None,
-        "The column by which points are compared, such as validation/accuracy or train/loss. "
-        "By default, the validation loss.",
-    )
     eval_splits: tuple[str, ...] = option(
         ("validation",),
         "The splits to evaluate. validation and that of --metric always are.",
@@ -62,23 +83,11 @@ class SweepConfig(ContestOptions, OverrideOptions):
     eval_period_steps: int | None = option(
         None, "Evaluate every this many steps. By default, ten times in each trial.", minimum=1
     )
-    checkpoint_period_s: int = saving_option(
-        60,
-        "Save no checkpoint after an evaluation that comes sooner than this many seconds after "
-        "the last checkpoint.",
-        minimum=0,
-    )
 
     def __post_init__(self) -> None:
         if isinstance(self.grid, Mapping):
             object.__setattr__(self, "grid", grids.as_texts(self.grid))
         super().__post_init__()
-        if sets_step_hint(self.workload_options):
-            raise InputError(
-                "A sweep sets step_hint. Drop it from --workload_options; see --steps."
-            )
-        if self.metric and "/" not in self.metric:
-            object.__setattr__(self, "metric", f"validation/{self.metric}")
         wanted = {"validation", *self.eval_splits}
         if self.metric:
             wanted.add(split := self.metric.partition("/")[0])

@@ -19,8 +19,12 @@ PARAMETERS = {
     "prepare_for_eval": ("workload", *_STATE, *_PROGRESS),
     "get_eval_batch_size": ("workload_name",),
     "get_pipeline_stages": ("workload_name",),
+    "get_starting_point": ("steps",),
+    "get_values_to_tune": ("steps",),
 }
-_OPTIONAL = ("prepare_for_eval", "get_eval_batch_size", "get_pipeline_stages")
+_REQUIRED = ("get_batch_size", "init_optimizer_state", "data_selection", "update_params")
+# A submission that is never compared may use these names for something else.
+_ONLY_FOR_COMPARE = ("get_starting_point", "get_values_to_tune")
 _CALLED_BY_KEYWORD = ("update_params", "prepare_for_eval")
 
 
@@ -34,12 +38,12 @@ def takes_train_state(update_params: Any) -> bool:
 
 def check(functions: Mapping[str, Any], source: object) -> None:
     """Raises SignatureError unless `functions`, with None for an absent one, make a submission."""
-    missing = [name for name in PARAMETERS if name not in _OPTIONAL and functions[name] is None]
+    missing = [name for name in _REQUIRED if functions[name] is None]
     if missing:
         definitions = "".join(map(_definition, missing))
         raise SignatureError(f"{source} does not define {', '.join(missing)}. Add:{definitions}")
     for name, function in functions.items():
-        if function is None:
+        if function is None or name in _ONLY_FOR_COMPARE:
             continue
         arguments = dict.fromkeys(PARAMETERS[name])
         if name == "update_params" and takes_train_state(function):

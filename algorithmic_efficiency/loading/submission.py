@@ -43,6 +43,9 @@ class Submission:
     prepare_for_eval: Callable[..., Any] | None
     get_eval_batch_size: Callable[..., Any] | None
     get_pipeline_stages: Callable[..., Any] | None
+    # For `algoeff compare`.
+    get_starting_point: Callable[..., Any] | None
+    get_values_to_tune: Callable[..., Any] | None
 
     def batch_size(self, workload: WorkloadSpec) -> int:
         """Returns the workload's own batch size if it has one, and otherwise the submission's."""

@@ -6,7 +6,7 @@ import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
@@ -58,8 +58,7 @@ class Competitor:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StudyPlan:
-    command: ClassVar[str] = "study"
-
+    command: str = "study"
     # The options that all trials share. The submission, workload and name in it are placeholders.
     shared: RunConfig
     competitors: Sequence[Competitor]

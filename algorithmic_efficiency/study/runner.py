@@ -25,9 +25,18 @@ class StudyRunner:
     """Runs a plan on this machine or on Slurm, as `options` say.
 
     `launcher` starts the trials that run here, and the checks that come before any study.
+    With `is_brief`, only the trials that fail are announced.
     """
 
-    def __init__(self, plan: StudyPlan, options: ManyTrialsOptions, launcher: Launcher) -> None:
+    def __init__(
+        self,
+        plan: StudyPlan,
+        options: ManyTrialsOptions,
+        launcher: Launcher,
+        *,
+        is_brief: bool = False,
+    ) -> None:
+        self._is_brief = is_brief
         self._plan, self._options, self._launcher = plan, options, launcher
         self.store = StudyStore(plan.folder)
         self._configs = {path: task.config for path, task in plan.trials.items()}
@@ -96,12 +105,14 @@ class StudyRunner:
                 preflight.smoke_test(plan, competitor, launcher, slot, ranks, device)
         return record
 
-    def run(self, wait: bool = True) -> Statuses:
+    def run(self, wait: bool = True, checked: StudyRecord | None = None) -> Statuses:
         """Runs the trials that are not done, and returns the status of all.
 
-        Without `wait`, it returns as soon as Slurm has the jobs.
+        Without `wait`, it returns as soon as Slurm has the jobs. `checked` is the result of
+        `check` for an earlier plan of this command, with all of this one's submissions.
         """
-        record = self.check(may_convert=True)
+        record = checked or self.check(may_convert=True)
+        record = dataclasses.replace(record, trials=[*map(str, self._plan.trials)])
         with self.store.locked():
             # Another command may have added to the study during the checks.
             self.store.check(record)
@@ -121,6 +132,12 @@ class StudyRunner:
             configs = {path: self._configs[path] for path in sent}
             statuses.follow_slurm(self.store, configs, self._report)
         return self._statuses
+
+    def statuses_if_complete(self) -> Statuses | None:
+        """Returns the status of every trial, or None if `run` has anything to do or await."""
+        now = statuses.read(self.store, self._configs)
+        has_ended = all(status.state in ("done", "failed") for status in now.values())
+        return now if has_ended and not self._remaining(now) else None
 
     def _remaining(self, now: Statuses) -> list[TrialPath]:
         states = ("waiting", "failed") if self._options.retry_failed else ("waiting",)
@@ -181,6 +198,7 @@ class StudyRunner:
     def _report(self, path: TrialPath, status: TrialStatus) -> None:
         self._note_if_slurm_ended(path, status)
         self._statuses[path] = status
-        _log.info("%s", display.describe_change(path, self._statuses, self._plan))
-        for doubt in status.summary.clock_warnings if status.summary else ():
+        if status.state == "failed" or not self._is_brief:
+            _log.info("%s", display.describe_change(path, self._statuses, self._plan))
+        for doubt in status.summary.clock_warnings if status.summary and not self._is_brief else ():
             _log.warning("%s: %s", path, doubt)

@@ -39,8 +39,6 @@ class Request(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SweepPlan(StudyPlan):
-    command = "sweep"
-
     requests: Sequence[Request]
     # The k of each request's folders, trial_<k>.
     numbers: Sequence[int]
@@ -128,6 +126,7 @@ class SweepPlanner:
         options: The command's. Those that a `SweepPoint` has are left to the points.
         submissions: As for `make_plan`.
         workloads: As for `make_plan`.
+        **changes: More options of a run, for all trials.
     """
 
     def __init__(
@@ -135,6 +134,7 @@ class SweepPlanner:
         options: ManyTrialsOptions,
         submissions: Sequence[str | InlineSubmission],
         workloads: Sequence[str],
+        **changes: Any,
     ) -> None:
         shared = shared_options(
             options,
@@ -143,6 +143,7 @@ class SweepPlanner:
             batch_size=None,
             workload_options=(),
             eval_period_steps=None,
+            **changes,
         )
         self._options, self.base = options, make_plan(shared, submissions, workloads, 1)
         self.starts: dict[str, StartingPoint] = {}
@@ -162,11 +163,21 @@ class SweepPlanner:
         """Begins to import the framework for `inspect`, in another process."""
         launcher.prepare(framework=self.base.shared.framework, ranks=1, slot=self._slot)
 
-    def inspect(self, launcher: Launcher, points: Mapping[str, Sequence[dict[str, Any]]]) -> None:
+    def inspect(
+        self,
+        launcher: Launcher,
+        points: Mapping[str, Sequence[dict[str, Any]]],
+        lengths: Sequence[int] = (),
+    ) -> None:
         """Fills `starts`. Each submission is shown its `points`, and says which it would refuse."""
         for competitor in self.base.competitors:
             self.starts[competitor.name] = starting_points.find(
-                self.base, competitor, points.get(competitor.name, ()), launcher, self._slot
+                self.base,
+                competitor,
+                points.get(competitor.name, ()),
+                lengths,
+                launcher,
+                self._slot,
             )
 
     def plan(self, requests: Sequence[Request]) -> SweepPlan:
@@ -189,6 +200,7 @@ class SweepPlanner:
             numbers.append(number)
         used = {request.submission for request in requests}
         return SweepPlan(
+            command=self._options.command,
             shared=base.shared,
             competitors=[self._at_its_start(c) for c in base.competitors if c.name in used],
             workloads=base.workloads,

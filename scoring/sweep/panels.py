@@ -70,14 +70,18 @@ def tick(value: Any) -> str:
 
 
 def metric_limits(grid: WorkloadGrid, shown: Iterable[float]) -> tuple[float, float] | None:
+    return limits_of(shown, grid.sign, grid.untrained)
+
+
+def limits_of(shown: Iterable[float], sign: int, untrained: float) -> tuple[float, float] | None:
     """Returns the best and the worst value to show. Worse than untrained is off the chart."""
-    levels = [grid.sign * value for value in shown if math.isfinite(value)]
+    levels = [sign * value for value in shown if math.isfinite(value)]
     if not levels:
         return None
     best, worst = max(levels), min(levels)
-    if (untrained := grid.sign * grid.untrained) < best:
-        worst = max(worst, untrained)
-    return grid.sign * best, grid.sign * worst
+    if sign * untrained < best:
+        worst = max(worst, sign * untrained)
+    return sign * best, sign * worst
 
 
 def is_wide(limits: tuple[float, float]) -> bool:

@@ -30,6 +30,8 @@ _FUNCTION_NAMES = (
     "prepare_for_eval",
     "get_eval_batch_size",
     "get_pipeline_stages",
+    "get_starting_point",
+    "get_values_to_tune",
 )
 # Under this key, a namespace lists the functions that `complete` put there.
 _ADDED = "__added_submission_functions__"

@@ -57,14 +57,24 @@ def define(
     """Defines a submission from `make_optimizer(settings, schedule)`. See `functions.define`."""
 
     def make_state(workload: spec.Workload, params: Tree, _: Tree, settings: S) -> Trainer:
-        schedule = settings.schedule(workload.step_hint)
-        optimizer = make_optimizer(settings, schedule)
-        observers.current().learning_rate = lambda step: settings.learning_rate * schedule(step)
-        return Trainer(workload, params, settings, optimizer)
+        return make_trainer(workload, params, settings, make_optimizer)
 
     return functions.define(
         namespace, "jax", self_tuning, make_state, update_params, prepare_for_eval
     )
+
+
+def make_trainer(
+    workload: spec.Workload,
+    params: Tree,
+    settings: S,
+    make_optimizer: Callable[[S, Schedule], Optimizer],
+) -> "Trainer":
+    """Returns the optimizer state of one trial, on the schedule that `settings` describe."""
+    schedule = settings.schedule(workload.step_hint)
+    optimizer = make_optimizer(settings, schedule)
+    observers.current().learning_rate = lambda step: settings.learning_rate * schedule(step)
+    return Trainer(workload, params, settings, optimizer)
 
 
 class Trainer:

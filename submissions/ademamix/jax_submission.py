@@ -6,6 +6,7 @@ import optax
 from algorithmic_efficiency.submissions._shared.jax_optax import define
 
 from .settings import SELF_TUNING, AdEMAMixSettings
+from .settings import get_starting_point as get_starting_point
 
 
 def ademamix(

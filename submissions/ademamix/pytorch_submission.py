@@ -10,6 +10,7 @@ from algorithmic_efficiency.submissions._shared.pytorch_optimizer import (
 from algorithmic_efficiency.submissions._shared.pytorch_training import define
 
 from .settings import SELF_TUNING, AdEMAMixSettings
+from .settings import get_starting_point as get_starting_point
 
 
 class AdEMAMix(Optimizer[AdEMAMixSettings]):

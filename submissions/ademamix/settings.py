@@ -45,3 +45,9 @@ SELF_TUNING = AdEMAMixSettings(
     warmup_factor=0.02,
     grad_clip=0.5,
 )
+
+
+def get_starting_point(steps: int) -> dict[str, float]:
+    """For `algoeff compare`: ramps that last the run, to a slow average over a tenth of it."""
+    beta3 = round(1 - min(10 / steps, 0.1), 8)
+    return {"alpha_warmup_steps": steps, "beta3_warmup_steps": steps, "beta3": beta3}

@@ -4,12 +4,16 @@ from typing import Any
 
 import torch
 
+from algorithmic_efficiency import spec
+from algorithmic_efficiency.submissions._shared import functions, pytorch_training
 from algorithmic_efficiency.submissions._shared.pytorch_optimizer import Optimizer, Tensors
-from algorithmic_efficiency.submissions._shared.pytorch_training import define
+from algorithmic_efficiency.submissions._shared.pytorch_training import Trainer
 from algorithmic_efficiency.submissions.nadamw.pytorch_submission import nadamw
 
 from . import rule
 from .settings import SELF_TUNING, MuonSettings
+from .settings import get_starting_point as get_starting_point
+from .settings import get_values_to_tune as get_values_to_tune
 
 
 class Muon(Optimizer[MuonSettings]):
@@ -34,4 +38,23 @@ class Muon(Optimizer[MuonSettings]):
             nadamw(self.settings, others, other_grads, m, v, rate, t)
 
 
-define(globals(), SELF_TUNING, Muon)
+def _make_state(
+    workload: spec.Workload, model: torch.nn.Module, _: Any, settings: MuonSettings
+) -> Trainer:
+    optimizer = Muon(model, settings)
+    if not settings.muon_on_output_layer:
+        # By position, because a wrapper such as DistributedDataParallel changes the names.
+        for name, param in zip(workload.model_params_types, model.parameters(), strict=True):
+            if workload.is_output_params(name):
+                optimizer.state[param]["v"] = torch.zeros_like(param)
+    return Trainer(settings, optimizer, settings.schedule(workload.step_hint))
+
+
+functions.define(
+    globals(),
+    "pytorch",
+    SELF_TUNING,
+    _make_state,
+    pytorch_training.update_params,
+    pytorch_training.prepare_for_eval,
+)

@@ -29,9 +29,10 @@ def step(
     # Transposing does not change the result, and a wide matrix is less work.
     matrix = _orthogonalised(matrix.T).T if rows > columns else _orthogonalised(matrix)
     gain = max(1, rows / columns if outputs_first else columns / rows) ** 0.5
-    rate = rate * settings.muon_lr_multiplier
-    update = rate * gain * matrix.reshape(m.shape)
-    return (1 - rate * settings.muon_weight_decay) * param - update, m
+    own_rate, own_decay = rate * settings.muon_lr_multiplier, settings.muon_weight_decay
+    update = own_rate * gain * matrix.reshape(m.shape)
+    decay = rate * settings.weight_decay if own_decay is None else own_rate * own_decay
+    return (1 - decay) * param - update, m
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:

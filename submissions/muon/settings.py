@@ -1,12 +1,15 @@
 """Muon's hyperparameters, for both frameworks."""
 
 import dataclasses
+from typing import Annotated, Any
 
 from algorithmic_efficiency.submissions._shared.settings import (
+    NOT_NEGATIVE,
     AdamSettings,
     Beta,
     NotNegative,
     Switch,
+    optional,
 )
 
 
@@ -17,7 +20,10 @@ class MuonSettings(AdamSettings):
     muon_lr_multiplier: NotNegative
     muon_beta: Beta
     muon_nesterov: Switch
-    muon_weight_decay: NotNegative
+    # None shrinks the matrices by the same factor as `weight_decay` does the other parameters.
+    muon_weight_decay: Annotated[float | None, optional(NOT_NEGATIVE)]
+    # If false, NAdamW updates the output layer too.
+    muon_on_output_layer: Switch = True
 
 
 # The leaderboard's self-tuning JAX entry.
@@ -33,3 +39,22 @@ SELF_TUNING = MuonSettings(
     muon_weight_decay=0.02397563985,
     dropout_rate=0.0,
 )
+
+
+def get_starting_point(steps: int) -> dict[str, Any]:
+    """For `algoeff compare`: the standard recipe, with one rate and one decay for both parts."""
+    return {
+        "learning_rate": 0.004,
+        "one_minus_beta1": 0.1,
+        "beta2": 0.95,
+        "weight_decay": 0.1,
+        "muon_beta": 0.95,
+        "muon_nesterov": True,
+        "muon_on_output_layer": False,
+        "muon_lr_multiplier": 2.0,
+        "muon_weight_decay": None,
+    }
+
+
+def get_values_to_tune(steps: int) -> dict[str, list[float]]:
+    return {"muon_beta": [0.9, 0.8], "muon_lr_multiplier": [1.0, 4.0]}

@@ -129,3 +129,8 @@ SELF_TUNING = ShampooSettings(
     warmup_factor=0.02,
     dropout_rate=0.1,
 )
+
+
+def get_starting_point(steps: int) -> dict[str, int]:
+    """For `algoeff compare`: 30 new sets of roots in a run, and blocks that a CPU can afford."""
+    return {"precondition_frequency": max(steps // 30, 1), "max_preconditioner_dim": 512}

@@ -11,6 +11,7 @@ from algorithmic_efficiency.submissions._shared.schedules import Schedule
 
 from . import rule
 from .settings import SELF_TUNING, SOAPSettings
+from .settings import get_starting_point as get_starting_point
 
 
 class _Scalars(NamedTuple):

@@ -11,6 +11,7 @@ from algorithmic_efficiency.submissions._shared.pytorch_training import define
 
 from . import rule
 from .settings import SELF_TUNING, SOAPSettings
+from .settings import get_starting_point as get_starting_point
 
 
 class SOAP(Optimizer[SOAPSettings]):

@@ -20,3 +20,8 @@ class SOAPSettings(AdamSettings):
 SELF_TUNING = SOAPSettings(
     learning_rate=3e-3, one_minus_beta1=0.05, beta2=0.95, weight_decay=0.01, warmup_factor=0.05
 )
+
+
+def get_starting_point(steps: int) -> dict[str, int]:
+    """For `algoeff compare`: 30 new sets of bases in a run, for axes that a CPU can afford."""
+    return {"precondition_frequency": max(steps // 30, 1), "max_preconditioner_dim": 512}

@@ -1,0 +1,1 @@
+"""`algoeff compare`: tuning every optimizer alike, and rerunning the winners on new seeds."""
