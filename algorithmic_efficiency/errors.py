@@ -5,6 +5,8 @@ import importlib.util
 from collections.abc import Iterable
 from pathlib import Path
 
+_ABBREVIATIONS = {"lr": "learning_rate", "wd": "weight_decay"}
+
 
 class InputError(Exception):
     """A mistake in an option or a file. Its message names the value and the remedy.
@@ -45,7 +47,9 @@ def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """Returns the error for a misspelt name, with the nearest valid one and the whole list."""
     valid = list(choices)
     folded = {choice.lower(): choice for choice in valid}
-    nearest = difflib.get_close_matches(name.lower(), folded, n=1)
+    typed = _ABBREVIATIONS.get(name.lower(), name.lower())
+    longer = [choice for choice in folded if choice == f"one_minus_{typed}"]
+    nearest = longer or difflib.get_close_matches(typed, folded, n=1)
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(valid)}.")
 

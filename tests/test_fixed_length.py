@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from algorithmic_efficiency import api
+from algorithmic_efficiency.cli import flags
 from algorithmic_efficiency.config import RunConfig, values
 from algorithmic_efficiency.errors import InputError
 from tests.harness import FRAMEWORKS, Records, run, saved_weights, write_submission
@@ -46,6 +47,7 @@ def test_hparams_are_read_as_people_type_them(typed, expected):
         ({"hparams": "learning_rate=1e999"}, "finite"),
         ({"hparams": {"learning_rate": math.inf}}, "finite"),
         ({"hparams": {"learning_rate": object()}}, "only numbers"),
+        ({"hparams": "nesterov=off"}, "true or false"),
         ({"hparams": "a=1,a=2"}, "twice"),
         ({"hparams": "learning-rate=1"}, "letters, digits"),
         ({"hparams": "a=" + "[" * 5000}, "a list such as"),
@@ -144,3 +146,29 @@ def test_a_crash_on_numbers_that_overflowed_is_a_divergence(tmp_path, value, sta
     path = write_submission(tmp_path, step)
     run(tmp_path, "--steps=5", submission_path=path, status=int(status == "failed"))
     assert Records(tmp_path).summary["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "hparams", "words"),
+    [
+        ("SGD", "momentum=0.9,nesterov=flase", "takes for true"),
+        ("SGD", 'momentum=0.9,nesterov="no"', "takes for true"),
+        ("Adam", "betas=[0.5,0.6],beta1=0.8", "part of betas"),
+        ("Adam", "lr=0.1", "Did you mean 'learning_rate'"),
+    ],
+)
+def test_values_that_would_mislead_are_refused(tmp_path, optimizer, hparams, words):
+    settings = {"submission_path": f"torch.optim:{optimizer}", "status": 2}
+    assert words in run(tmp_path, f"--hparams={hparams}", **settings).stderr
+
+
+def test_quotes_in_a_flagfile_are_not_part_of_the_value(tmp_path):
+    lines = ['--experiment_dir="my runs"', "--workload='a b'", "--hparams=kind='x'"]
+    (tmp_path / "flags").write_text("\r\n".join(lines))
+    arguments = [f"--flagfile={tmp_path / 'flags'}", '--experiment_name="as typed"']
+    assert flags.parse(RunConfig, arguments) == {
+        "experiment_dir": "my runs",
+        "workload": "a b",
+        "hparams": ["kind='x'"],
+        "experiment_name": '"as typed"',
+    }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,10 @@ def collect(config: SweepConfig, grid: Grid, plan: SweepPlan, now: Statuses) -> 
         evaluations=evaluations,
         steps=results.steps if config.diagnostics_every else pd.DataFrame(),
         description=_describe(plan),
+        fixed={
+            name: _fixed_values(name, now)
+            for name in dict.fromkeys(request.submission for request in grid.requests)
+        },
         warnings=list(_warnings(trials, now)),
     )
 
@@ -95,6 +100,17 @@ def _workload_grid(
         untrained=float(first.median()) if first.notna().any() else math.nan,
         points=points,
     )
+
+
+def _fixed_values(submission: str, now: Statuses) -> dict[str, Any]:
+    """Returns the hyperparameters that all of the submission's trials have had."""
+    used = [
+        status.summary.hyperparameters or {}
+        for path, status in now.items()
+        if status.summary and path.submission == submission
+    ]
+    differing = varying(used)
+    return {name: value for own in used[:1] for name, value in own.items() if name not in differing}
 
 
 def _describe(plan: SweepPlan) -> str:

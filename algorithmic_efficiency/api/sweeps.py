@@ -1,12 +1,15 @@
 """A sweep from start to end, for the Python API and the command line alike."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from algorithmic_efficiency.api import studies
 from algorithmic_efficiency.api.studies import StudyOutcome
 from algorithmic_efficiency.config.sweep import SweepConfig
+from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.loading.inline import InlineSubmission
@@ -14,6 +17,7 @@ from algorithmic_efficiency.results import layout
 from algorithmic_efficiency.study import metric
 from algorithmic_efficiency.study.runner import StudyRunner
 from algorithmic_efficiency.study.statuses import Statuses
+from algorithmic_efficiency.study.store import StudyStore
 from algorithmic_efficiency.study.sweep_grid import Grid
 from algorithmic_efficiency.study.sweep_plan import SweepPlan, SweepPlanner
 
@@ -28,6 +32,7 @@ def run_sweep(
         return studies.show_status(SweepConfig, options)
     config = SweepConfig.from_keywords(options)
     submissions = [(inline or {}).get(name, name) for name in config.submissions]
+    config = _with_earlier_splits(config)
     planner = SweepPlanner(config, submissions, config.workloads)
     grid = Grid(config, planner.base)
     for rules in planner.base.workloads.values():
@@ -43,6 +48,20 @@ def run_sweep(
         plan = planner.plan(grid.requests)
         runner = StudyRunner(plan, config, launcher)
         return studies.carry_out(runner, config, lambda now: _report(config, grid, plan, now))
+
+
+def _with_earlier_splits(config: SweepConfig) -> SweepConfig:
+    """All trials in a folder evaluate the same splits, but --metric may move among them."""
+    record = StudyStore(Path(config.experiment_dir).expanduser()).read()
+    earlier = {split for own in record.workloads.values() for split in own.get("eval_splits", ())}
+    if record.settings.get("command") != config.command or not earlier:
+        return config
+    if lacking := [split for split in config.eval_splits if split not in earlier]:
+        raise InputError(
+            f"--metric or --eval_splits asks for the {lacking[0]} split, which the trials in "
+            f"{config.experiment_dir} do not evaluate. Choose another --experiment_dir."
+        )
+    return dataclasses.replace(config, eval_splits=tuple(earlier))
 
 
 def _report(config: SweepConfig, grid: Grid, plan: SweepPlan, now: Statuses) -> None:

@@ -49,7 +49,7 @@ def define_workload(
             mean loss, or values for each example, or `(values, weights)`.
         metrics: More functions to log, by name. Each gets the `(outputs, targets)` of a whole
             split, and returns a number, or values whose mean is taken.
-        metric: The validation metric on which trials are compared.
+        metric: The validation metric that a target is for. A sweep takes it as `--metric`.
         better: "higher" or "lower". Needed if `metric` is one of `metrics`.
         target: The value of `metric` at which a trial ends. With None, it trains for all `steps`.
         batch_size: The training batch size, over all devices.

@@ -11,6 +11,7 @@ from algorithmic_efficiency.config.fields import Config, Option
 from algorithmic_efficiency.errors import InputError
 
 _HELP_WIDTH = 96
+_QUOTED = re.compile(r"""^(--?\w+=)(["'])((?:(?!\2).)*)\2$""")
 _PLACEHOLDERS = {str: "TEXT", int: "N", float: "X", tuple: "A,B"}
 
 
@@ -35,6 +36,8 @@ def parse(config_class: type[Config], arguments: Sequence[str]) -> dict[str, Any
         words = values.read_flags_from_files(list(arguments))
         # Windows editors start a flagfile with a byte-order mark, even before a comment.
         words = [word.lstrip("\ufeff") for word in words if not re.fullmatch("\ufeff(#.*)?", word)]
+        # A flagfile is no shell script, but people quote their values in it all the same.
+        words = [word if word in arguments else _QUOTED.sub(r"\1\3", word) for word in words]
         leftover = values([config_class.command, *words])[1:]
     except UnicodeDecodeError:
         raise InputError("The --flagfile is not UTF-8 text. Save it as UTF-8.") from None

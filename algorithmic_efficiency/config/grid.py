@@ -9,6 +9,8 @@ from algorithmic_efficiency.config import values
 from algorithmic_efficiency.errors import InputError
 
 MAX_VALUES = 1000
+# For a name that both the model and the submission have.
+OF_MODEL, OF_SUBMISSION = "model/", "hyperparameters/"
 # Few enough that a wider range with the same spacing has the very same points.
 _DIGITS = 6
 _FORMS = "Write NAME=A,B,C or NAME=LOW:HIGH:COUNT, as in learning_rate=1e-4:1e-2:5."
@@ -32,6 +34,11 @@ class Axis:
         return dataclasses.replace(self, values=_distinct(whole))
 
 
+def plain_name(name: str) -> str:
+    """Returns an axis's name without the prefix that says whose it is."""
+    return name.removeprefix(OF_MODEL if name.startswith(OF_MODEL) else OF_SUBMISSION)
+
+
 def parse(text: str, flag: str = "--grid") -> Axis:
     """Reads `[SUBMISSION:]NAME=VALUES`."""
     left, _, right = (part.strip() for part in text.partition("="))
@@ -39,12 +46,12 @@ def parse(text: str, flag: str = "--grid") -> Axis:
     items = values.split(right, flag)
     if not items:
         raise InputError(f"{flag} has {text!r:.100}. {_FORMS}")
-    values.check_name(name, flag)
+    values.check_name(plain_name(name), flag)
     where = f"{name} in {flag}"
     for item in items:
         if "=" in item and item[0] not in "\"'[({":
             raise InputError(f"{where} has the value {item!r:.100}. Give each axis its own {flag}.")
-    if is_range := len(items) == 1 and ":" in right and right[0] not in "\"'[({":
+    if is_range := len(items) == 1 and ":" in right and right[0] in "0123456789.+-:":
         found = _range(right, where)
     else:
         found = [values.parse(item, where) for item in items]

@@ -13,6 +13,9 @@ from algorithmic_efficiency.errors import InputError
 MAX_CHARACTERS = 100_000
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
+# Python would take each of these words for true.
+_AMBIGUOUS = ("yes", "no", "on", "off")
+_NOT_WORDS = (*_WORDS, *_AMBIGUOUS, "nan", "inf", "infinity")
 _PIECE = re.compile(r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.""", re.DOTALL)
 # With a colon, it may be MODULE:NAME.
 _BARE_WORD = re.compile(r"[^\W\d][\w.+/:-]*")
@@ -41,7 +44,11 @@ def parse(text: str, where: str) -> Any:
     """
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if _BARE_WORD.fullmatch(text) and text.lower() not in ("nan", "inf", "infinity"):
+    if text.lower() in _AMBIGUOUS:
+        raise InputError(
+            f'{where} has the value {text}. Write true or false, or "{text}" for a word.'
+        )
+    if _BARE_WORD.fullmatch(text) and text.lower() not in _NOT_WORDS:
         return text
     for read in (json.loads, ast.literal_eval):
         try:
@@ -64,7 +71,7 @@ def written(value: Any, where: str) -> str:
             f"{where} has the value {value!r:.100}. Use only numbers, strings, lists and dicts."
         ) from None
     is_word = isinstance(value, str) and _BARE_WORD.fullmatch(value)
-    return value if is_word and value.lower() not in (*_WORDS, "nan", "inf", "infinity") else text
+    return value if is_word and value.lower() not in _NOT_WORDS else text
 
 
 def check_name(name: str, flag: str) -> None:

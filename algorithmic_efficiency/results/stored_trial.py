@@ -54,7 +54,10 @@ class StoredTrial:
     @property
     def settings(self) -> dict[str, Any]:
         """The hyperparameters, and the values of a sweep's axes."""
-        return self.hyperparameters | self.grid_values
+        own, axes = self.hyperparameters, self.grid_values
+        # Such as an optimizer's argument `steps`. A summary has a list as its text.
+        hidden = [n for n in own if n in axes and own[n] != axes[n] and not isinstance(own[n], str)]
+        return own | {f"hyperparameters/{name}": own[name] for name in hidden} | axes
 
     @property
     def seed(self) -> int | None:

@@ -22,8 +22,8 @@ def choose(flag: str | None, rules: ResolvedRules) -> Metric:
         return Metric(column, rules.goal.sign)
     if name.rpartition("_")[2] not in goals.FALLING + goals.RISING:
         raise InputError(
-            f"--metric is {column!r}, whose name does not say which way is better. Choose the "
-            f"loss, or the workload's own metric, {rules.goal.metric}."
+            f"--metric is {column!r}, which is neither the workload's own metric, "
+            f"{rules.goal.metric}, nor a name such as loss that says which way is better."
         )
     return Metric(column, 1 if goals.higher_is_better(name) else -1)
 

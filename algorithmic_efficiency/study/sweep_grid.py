@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from algorithmic_efficiency.config.grid import Axis
+from algorithmic_efficiency.config.grid import OF_MODEL, OF_SUBMISSION, Axis, plain_name
 from algorithmic_efficiency.config.run import MAX_STEPS, MAX_TRIALS
 from algorithmic_efficiency.config.sweep import SweepConfig
 from algorithmic_efficiency.errors import InputError, unknown_name
@@ -67,15 +67,21 @@ class Grid:
                 continue
             known = [*dict.fromkeys([*start.defaults, *READ_BY_HARNESS])]
             for name in self.hyperparameters(submission, workload):
-                if name not in known:
+                if name.removeprefix(OF_SUBMISSION) not in known:
                     subject = f"{submission} on {self._base.workloads[workload].spec.name}"
-                    choices = [*known, *self._conditions[workload]]
+                    choices = [*known, *(n for n in self._conditions[workload] if "/" not in n)]
                     error = unknown_name(f"name in --grid for {subject}:", name, choices)
                     if len(starts) > 1:
                         error = InputError(
                             f"{error} An axis for one submission is SUBMISSION:{name}=..."
                         )
                     raise error
+            for name in self._axes[submission].keys() & self.conditions(workload) & {*known}:
+                if name not in ("batch_size", "steps"):
+                    raise InputError(
+                        f"{name} in --grid is both an option of the model and a hyperparameter of "
+                        f"{submission}. Write {OF_MODEL}{name} or {OF_SUBMISSION}{name}."
+                    )
             if start.refusal:
                 raise InputError(f"{submission}: {start.refusal}")
 
@@ -86,10 +92,18 @@ class Grid:
                 self._base.shared, workload=workload, workload_options=config.workload_options
             )
         )
-        return dataclasses.asdict(rules.spec.model) | {
-            "batch_size": config.batch_size or rules.spec.batch_size,
-            "steps": config.steps or rules.goal.step_hint,
-        }
+        model = dataclasses.asdict(rules.spec.model)
+        for name in self._names:
+            if name.startswith(OF_MODEL) and plain_name(name) not in model:
+                raise unknown_name(f"option of {rules.spec.name}", plain_name(name), model)
+        return (
+            model
+            | {OF_MODEL + name: value for name, value in model.items()}
+            | {
+                "batch_size": config.batch_size or rules.spec.batch_size,
+                "steps": config.steps or rules.goal.step_hint,
+            }
+        )
 
     def _points(self, submission: str, workload: str) -> Iterator[SweepPoint]:
         config, usual = self._config, self._conditions[workload]
@@ -111,8 +125,10 @@ class Grid:
                 steps=steps,
                 batch_size=batch_size,
                 eval_period_steps=config.eval_period_steps,
-                model={n: v for n, v in named.items() if n not in ("steps", "batch_size")},
-                hparams=config.overrides | given,
+                model={
+                    plain_name(n): v for n, v in named.items() if n not in ("steps", "batch_size")
+                },
+                hparams=config.overrides | {plain_name(n): v for n, v in given.items()},
                 columns=config.overrides
                 | given
                 | named

@@ -44,7 +44,7 @@ def _chart(
             )
             for group, dash in zip(groups, _DASHES, strict=False)
         ]
-    figure, frames = frame([""] * len(_UNITS), keys)
+    figure, frames = frame([""] * len(_UNITS), keys, gap_in=0.45)
     rows: list[dict[str, Any]] = []
     for group, dash in zip(groups, _DASHES, strict=False):
         for point in group:

@@ -96,12 +96,15 @@ def _line_chart(
 ) -> tuple[Figure, pd.DataFrame]:
     shown = [point for _, lines in lines_by_title for line, _ in lines for point in line]
     marks = [_BEST] * (axis in grid.hyperparameters) + [_DIVERGED] * any(p.diverged for p in shown)
-    figure, frames = frame([title for title, _ in lines_by_title], [*keys, *marks])
     limits = panels.metric_limits(grid, (v for p in shown if not p.diverged for v in p.finals))
+    if any(panels.is_beyond(grid, point, limits) for point in shown):
+        marks.append(("off the chart", _DIVERGED[1] | {"marker": "^" if grid.sign < 0 else "v"}))
+    figure, frames = frame([title for title, _ in lines_by_title], [*keys, *marks])
     for panel, (_, lines) in zip(frames, lines_by_title, strict=True):
-        for line, style in lines:
+        for place, (line, style) in enumerate(lines):
             x = [scale.position(point.coordinates[axis]) for point in line]
             panels.draw_band(panel, grid, x, line, style)
+            panels.mark_lost(panel, grid, x, line, limits, style, place / max(len(lines), 6))
             if _BEST in marks and (best := grid.best_of(line)):
                 star = {
                     "color": style["color"],
@@ -194,6 +197,7 @@ def _best_by_condition(
     keys = [
         *((name, styles[name]) for name in names),
         ("on an edge", {"color": "#4b5560", **hollow}),
+        ("wins on some seed", {"color": "#4b5560", "linewidth": 4, "alpha": 0.25}),
     ]
     figure, frames = frame([_title(g[0], others) for g in groups[:MAX_PANELS]], keys)
     rows = []
@@ -230,7 +234,7 @@ def _best_by_condition(
     return Chart(
         f"best_{rate}_by_{condition}",
         f"The best {rate} against {condition}",
-        f"A bar spans the neighbouring values that are not worse by a paired {wording.INTERVAL}. "
+        "A bar spans the neighbouring values that beat the best on at least one seed. "
         "Submissions are drawn slightly apart." + _notes(grid, [rate], len(groups)),
         figure,
         pd.DataFrame(rows, dtype=object),
@@ -252,8 +256,9 @@ def _best_value(
         return None
 
     def is_tied(point: Point) -> bool:
-        difference = point.minus(best)
-        return difference.has_interval and not difference.excludes(0)
+        # An interval would not do: the more a point explodes, the wider that is.
+        wins = (grid.sign * point.finals >= grid.sign * best.finals).any()
+        return bool(wins) and not (point.diverged or grid.is_off_the_chart(point))
 
     at = line.index(best)
     low, high = (

@@ -32,6 +32,8 @@ class SweepResults:
     steps: pd.DataFrame
     # One line about what was run.
     description: str
+    # By submission, the hyperparameters that are the same at all its points.
+    fixed: Mapping[str, Mapping[str, Any]]
     warnings: Sequence[str]
 
 

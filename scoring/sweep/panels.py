@@ -110,15 +110,38 @@ def set_metric_axis(panel: Axes, limits: tuple[float, float] | None) -> None:
 def draw_band(
     panel: Axes, grid: WorkloadGrid, x: Sequence[float], points: Sequence[Point], style: Style
 ) -> None:
-    """Draws the means, the range of the seeds, and a cross where a point has diverged."""
+    """Draws the means and the range of the seeds."""
     finals = np.array([point.finals for point in points])
     finals[~np.isfinite(finals).all(axis=1)] = np.nan
     colour = style["color"]
     low, high = finals.min(axis=1), finals.max(axis=1)
     panel.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
-    if len(x) == 1:
-        panel.vlines(x, low, high, color=colour, alpha=0.3, linewidth=5)
+    # A band needs two neighbours.
+    known = np.pad(np.isfinite(low), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    panel.vlines(np.array(x)[alone], low[alone], high[alone], color=colour, alpha=0.3, linewidth=5)
     panel.plot(x, finals.mean(axis=1), marker="o", markersize=3.5, linewidth=1.5, **style)
-    if lost := [at for at, point in zip(x, points, strict=True) if point.diverged]:
-        edge = [0.97 if grid.sign < 0 else 0.03] * len(lost)
-        panel.plot(lost, edge, "x", color=colour, transform=panel.get_xaxis_transform())
+
+
+def is_beyond(grid: WorkloadGrid, point: Point, limits: tuple[float, float] | None) -> bool:
+    """Returns whether the point's mean is finite, but worse than all that the figure shows."""
+    mean = point.estimate.mean
+    return limits is not None and math.isfinite(mean) and grid.sign * (mean - limits[1]) < -1e-12
+
+
+def mark_lost(
+    panel: Axes,
+    grid: WorkloadGrid,
+    x: Sequence[float],
+    points: Sequence[Point],
+    limits: tuple[float, float] | None,
+    style: Style,
+    inset: float,
+) -> None:
+    """Marks points that diverged or are off the chart. Each line has an `inset` from 0 to 1."""
+    depth = 0.03 + 0.28 * inset
+    level, arrow = (1 - depth, "^") if grid.sign < 0 else (depth, "v")
+    for at, point in zip(x, points, strict=True):
+        if point.diverged or is_beyond(grid, point, limits):
+            marker, where = "x" if point.diverged else arrow, panel.get_xaxis_transform()
+            panel.plot(at, level, marker, color=style["color"], markersize=5, transform=where)

@@ -122,6 +122,20 @@ class WorkloadGrid:
         finite = (point for point in points if math.isfinite(point.estimate.mean))
         return max(finite, key=lambda point: self.sign * point.estimate.mean, default=None)
 
+    def is_off_the_chart(self, point: Point) -> bool:
+        """Returns whether the point ends worse than the untrained model, on any seed."""
+        return bool((self.sign * point.finals < self.sign * self.untrained).any())
+
+    def idle_axes(self, submission: str) -> list[str]:
+        """Returns the axes along which the submission's results are the same to the last bit."""
+        own = [p for p in self.points if p.submission == submission and np.isfinite(p.finals).all()]
+        axes, idle = varying(point.coordinates for point in own), []
+        for axis in axes:
+            lines = [line for line in grouped(own, [a for a in axes if a != axis]) if line[1:]]
+            if lines and all((p.finals == line[0].finals).all() for line in lines for p in line):
+                idle.append(axis)
+        return idle
+
     def baseline_for(self, best: Best) -> Point | None:
         """Returns the first submission's best point under the same conditions, for any other."""
         first = self.submissions[0]

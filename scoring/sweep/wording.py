@@ -92,8 +92,13 @@ def method(grid: WorkloadGrid) -> str:
 
 
 def warnings(grid: WorkloadGrid) -> list[str]:
-    """Returns a sentence for each best point on an edge, and one about incomplete points."""
-    sentences = []
+    """Returns a sentence for each axis without effect, best point on an edge, and gap."""
+    idle = [(name, axis) for name in grid.submissions for axis in grid.idle_axes(name)]
+    sentences = [
+        f"{axis} has no effect on the {metric(grid)} of {name} on {grid.workload}: every value "
+        "gives exactly the same."
+        for name, axis in idle
+    ]
     for best in grid.bests:
         where = assignments(best.conditions, grid.conditions)
         subject = f"{best.submission} on {grid.workload}{f' at {where}' if where else ''}"
@@ -101,7 +106,7 @@ def warnings(grid: WorkloadGrid) -> list[str]:
             f"The best {axis} of {subject} is the {side} of the grid, "
             f"{value(best.point.hparams[axis])}. A better one may lie beyond: widen the axis."
             for axis, side in best.edges
-            if best.point
+            if best.point and (best.submission, axis) not in idle
         ]
     if count := sum(not (point.is_complete or point.diverged) for point in grid.points):
         sentences.append(

@@ -44,6 +44,8 @@ class NamedSettings(UserSettings):
                     raise InputError(f"{alias} is another name for {name}. Give only one of them.")
                 values[alias] = values[name] = point.get(alias, values[name])
                 continue
+            if alias in point and name in point:
+                raise InputError(f"{alias} is a part of {name}. Give only one of them.")
             whole, length = values[name], len(self.values[name])
             if not isinstance(whole, list | tuple) or len(whole) != length:
                 raise InputError(

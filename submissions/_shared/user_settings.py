@@ -5,6 +5,7 @@ may import it.
 """
 
 import dataclasses
+import difflib
 import math
 import numbers
 import types
@@ -27,6 +28,7 @@ _BUILT_IN_FOR_WSD = {"decay_factor": 0.2}
 # Many optimizers divide by their learning rate, so it never falls below this fraction of the peak.
 LOWEST_FRACTION = 1e-8
 
+_LIKE_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "0", "1")
 _ATTENTION_MATRICES = [f"ATTENTION_{part}" for part in ("Q", "K", "V", "OUT", "QKV", "KV")]
 
 
@@ -67,6 +69,13 @@ class UserSettings(ScheduledSettings):
         if hyperparameters is None:
             return self
         values = self.values | read_point(hyperparameters, self.values)
+        for name, value in values.items():
+            is_switch = isinstance(self.values[name], bool) and isinstance(value, str)
+            if is_switch and difflib.get_close_matches(value.lower(), _LIKE_BOOLEANS):
+                raise InputError(
+                    f"The hyperparameter {name} is the text {value!r}, which Python takes for "
+                    "true. Write true or false, without quotes."
+                )
         if not hasattr(hyperparameters, "dropout_rate"):
             return self.of(values, self.schedule_name)
         values["dropout_rate"] = hyperparameters.dropout_rate

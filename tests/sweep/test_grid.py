@@ -26,6 +26,7 @@ def requests(tmp_path, **options):
         ("a=0.1,0,0.01,0.10,", None, (0, 0.01, 0.1)),
         ("a=wsd,cosine,null,1,true", None, ("wsd", "cosine", None, 1, True)),
         ("a=(0.9,0.95),[0.8,0.9]", None, ([0.9, 0.95], [0.8, 0.9])),
+        ("a=torch.optim:SGD", None, ("torch.optim:SGD",)),
         ("torch.optim:RAdam:a='x:y'", "torch.optim:RAdam", ("x:y",)),
     ],
 )

@@ -81,3 +81,24 @@ def test_figures_show_the_best_over_hyperparameters_but_never_over_conditions():
         (4, 2, False),
     ]
     assert len(charts["heat_map_learning_rate_and_d"]) == len(grid.points)
+
+
+def test_a_rate_that_explodes_is_not_shown_as_close_to_the_best():
+    finals = {1: [3, 3], 2: [0.9, 1.3], 4: [1, 1], 8: [0.5, 1e5]}
+    points = [
+        point(own, conditions={"width": width}, learning_rate=rate)
+        for width in (1, 2)
+        for rate, own in finals.items()
+    ]
+    with drawing.styled():
+        charts = {c.name: c for c in grid_figures.draw(grid_of(*points), {"a": {"color": "k"}})}
+    row = charts["best_learning_rate_by_width"].data.iloc[0]
+    assert (row.lowest_tied, row.learning_rate, row.highest_tied) == (2, 4, 4)
+    keys = charts["final_by_learning_rate"].figure.legends[0].get_texts()
+    assert "off the chart" in [key.get_text() for key in keys]
+
+
+def test_an_axis_without_effect_is_named():
+    grid = grid_of(*(point([r, r + 1], rate=r, dropout=d) for r in (1, 2) for d in (0.1, 0.5)))
+    idle, edge = wording.warnings(grid)
+    assert idle.startswith("dropout has no effect") and "best rate" in edge

@@ -56,7 +56,7 @@ def test_a_sweep_has_paired_seeds_results_and_a_report(swept):
         ["adamw", "learning_rate=0.1"],
         ["sgd", "learning_rate=0.01"],
     ]
-    assert "diverged on 2 of 2 seeds" in page["text"]
+    assert "diverged on 2 of 2 seeds" in page["text"] and "weight_decay 0.08" in page["text"]
     figures = folder / "grid" / "results" / "figures"
     assert len(page["images"]) == len([*figures.glob("*.pdf")]) == len([*figures.glob("*.csv")]) > 1
 
@@ -153,3 +153,24 @@ def test_the_first_version_of_the_record_is_read(tmp_path):
     assert (first.steps, first.model, second.hparams) == (30, {"width": 2}, {"learning_rate": 0.1})
     columns = sweep_record.columns_of(tmp_path / "adamw" / "study_4" / "line_pytorch" / "trial_2")
     assert columns == {"learning_rate": 0.1, "width": 2, "steps": 30, "batch_size": 8}
+
+
+@pytest.mark.slow
+def test_a_name_that_the_model_and_the_optimizer_share(tmp_path):
+    (tmp_path / "mine.py").write_text("""
+import torch
+class Mine(torch.optim.SGD):
+    def __init__(self, params, lr=0.01, width=1, steps=5):
+        super().__init__(params, lr * width)
+""")
+    settings = {"submissions": f"{tmp_path / 'mine.py'}:Mine"}
+    assert "model/width or" in sweep(tmp_path, "--grid=width=2,3", status=2, **settings).stderr
+    axes = "--grid=model/width=2", "--grid=hyperparameters/width=1,3"
+    sweep(tmp_path, *axes, "--metric=train/loss", **settings)
+    trials = table(tmp_path, "trials.csv")
+    names = ["model/width", "hyperparameters/width", "steps", "hyperparameters/steps"]
+    assert trials[names].values.tolist() == [[2, 1, 30, 5], [2, 3, 30, 5]]
+    assert api.load_model(trials.folder[1])["0.weight"].shape == (2, 3)
+    assert trials["validation/loss"].nunique() == 2
+    assert "0 of 2 trials to run" in sweep(tmp_path, *axes, **settings).stdout
+    assert "--metric or" in sweep(tmp_path, "--metric=test/loss", status=2, **settings).stderr
