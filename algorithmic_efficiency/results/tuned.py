@@ -13,6 +13,12 @@ REFERENCE_FOLDER = Path(__file__).with_name("reference")
 BASELINE = "adamw"
 # The lengths at which the baseline is tuned, as multiples of the comparison's.
 LADDER = (0.25, 0.5, 1, 2, 4)
+# The hyperparameters that are tuned besides the rate and the warm-up, under each of their names.
+STANDARD_NAMES = {
+    "weight_decay": ("weight_decay",),
+    "beta1": ("one_minus_beta1", "beta1", "momentum"),
+    "beta2": ("one_minus_beta2", "beta2"),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import math
 
 from algorithmic_efficiency.io import terminal
-from algorithmic_efficiency.results.tuned import BASELINE
+from algorithmic_efficiency.results.tuned import BASELINE, STANDARD_NAMES
 
 from ..sweep.wording import INTERVAL, value
 from ..wording import Table
@@ -78,8 +78,21 @@ def place(board: Board, standing: Standing) -> str:
     )
 
 
+def handicap(standing: Standing) -> str:
+    """Returns a sentence if the search had fewer hyperparameters to work with than AdamW's had."""
+    run = next(iter(standing.runs.values()))
+    lacking = [label for label, names in STANDARD_NAMES.items() if not run.start.keys() & names]
+    if not (standing.is_tuned and lacking):
+        return ""
+    return (
+        f"It offers no {' or '.join(lacking)}, which AdamW has had tuned. If it has such a value, "
+        "make that a hyperparameter, or name it with --tune."
+    )
+
+
 def sentences(board: Board, standing: Standing) -> list[str]:
-    return list(filter(None, (verdict(standing), costs(standing), place(board, standing))))
+    found = verdict(standing), costs(standing), place(board, standing), handicap(standing)
+    return list(filter(None, found))
 
 
 def by_workload(board: Board) -> Table:

@@ -85,6 +85,7 @@ def get_values_to_tune(steps):
     return {"kind": ["Adam", "broken"]}
 """)
     done = compare(tmp_path, "--hparams=kept=3", submissions=tmp_path / "mine.py")
+    assert "It offers no weight_decay or beta1 or beta2" in done.stdout
     assert "1 tuning trial(s) of mine on line have crashed" in done.stderr
     found = tuned.read(tmp_path / "grid" / "results" / "tuned" / "mine.json")
     assert found.workloads["line"].runs[0].hparams["kind"] == "Adam"

@@ -87,6 +87,13 @@ def test_named_values_come_out_of_the_same_budget():
     def loss(point):
         return bowl(0.01)(point) + (point["rank"] != 8)
 
-    winner, tried = tune(loss, ADAMW | {"learning_rate": 0.01, "rank": 2}, {"rank": [4, 8]})
+    winner, tried = tune(loss, ADAMW | {"learning_rate": 0.01, "rank": 2}, {"rank": [3, 4, 8]})
     assert winner["rank"] == 8
     assert sum(trial.steps == STEPS for trial in tried) == search.BUDGET
+
+
+def test_the_rate_is_not_moved_towards_a_cliff():
+    def loss(point):
+        return 5 if point["learning_rate"] > 0.025 else 1 - point["learning_rate"]
+
+    assert tune(loss, {"learning_rate": 0.01})[0] == {"learning_rate": 0.01562}

@@ -1,7 +1,7 @@
-"""A U-Net of two levels, with residual blocks and no normalisation."""
+"""A U-Net of two levels, with pre-norm residual blocks."""
 
 from algorithmic_efficiency.spec import Tensor
-from algorithmic_efficiency.workloads._laptop.layers import Conv, Dense, Layer, Network, Ops
+from algorithmic_efficiency.workloads._laptop.layers import Conv, Dense, Layer, Network, Norm, Ops
 
 from . import COLOURS, UNetConfig
 
@@ -22,11 +22,16 @@ def build(config: UNetConfig) -> Network:
 
 
 def _block_layers(name: str, width: int) -> dict[str, Layer]:
-    return {f"{name}_conv1": Conv(width, width), f"{name}_conv2": Conv(width, width, gain=0.5)}
+    return {
+        f"{name}_norm": Norm(width),
+        f"{name}_conv1": Conv(width, width),
+        f"{name}_conv2": Conv(width, width, gain=0.5),
+    }
 
 
 def _block(ops: Ops, name: str, states: Tensor) -> Tensor:
-    return states + ops.layer(f"{name}_conv2", ops.gelu(ops.layer(f"{name}_conv1", states)))
+    hidden = ops.layer(f"{name}_conv1", ops.layer(f"{name}_norm", states))
+    return states + ops.layer(f"{name}_conv2", ops.gelu(hidden))
 
 
 def _forward(ops: Ops, images: Tensor) -> Tensor:

@@ -19,6 +19,6 @@ SPECS = (
         batch_size=64,
         eval_batch_size=64,
         num_eval_train_examples=128,
-        custom_goal=_laptop.goal(steps=180),
+        custom_goal=_laptop.goal(steps=280),
     ),
 )

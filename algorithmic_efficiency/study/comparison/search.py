@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from algorithmic_efficiency.config import values
+from algorithmic_efficiency.results.tuned import STANDARD_NAMES
 
 # Trials of full length. The other lengths of AdamW's ladder start from its winner, and need fewer.
 BUDGET = 12
@@ -27,8 +28,6 @@ COMMON_START = {"warmup_factor": 0.1, "grad_clip": 1.0, "label_smoothing": 0.0}
 _MAX_RATE_TRIALS = 6
 # Learning rate x weight decay x steps: about how often the decay would erase a weight.
 _DECAYS = (0.03125, 0.125, 0.5, 2.0, 8.0, 32.0)
-_MOMENTUM_NAMES = ("one_minus_beta1", "beta1", "momentum")
-_SECOND_MOMENT_NAMES = ("one_minus_beta2", "beta2")
 
 
 class Candidate(NamedTuple):
@@ -70,10 +69,10 @@ def search(
     for name, choices in named.items():
         yield from state.attempt(name, *choices)
     for stage, names in (
-        (_weight_decay, ("weight_decay",)),
-        (_momentum, _MOMENTUM_NAMES),
+        (_weight_decay, STANDARD_NAMES["weight_decay"]),
+        (_momentum, STANDARD_NAMES["beta1"]),
         (_warmup, ("warmup_factor",)),
-        (_second_moment, _SECOND_MOMENT_NAMES),
+        (_second_moment, STANDARD_NAMES["beta2"]),
     ):
         name = next((name for name in names if values.is_number(start.get(name))), "")
         if name and name not in named:
@@ -124,6 +123,8 @@ class _State:
         self.steps, self._start, self._budget = steps, start, budget
         self.best, self._best_loss = first, math.inf
         self._losses: dict[str, float] = {}
+        # The loss at each rate of `walk_rate`, by its place in half octaves.
+        self._walked: dict[int, float] = {}
 
     def __getitem__(self, name: str) -> Any:
         return self.best.get(name, self._start.get(name))
@@ -156,7 +157,7 @@ class _State:
         """Halves or doubles the rate until the best has a worse one on each side."""
         # A longer run tends to want a lower rate than its pilots.
         wanted = [_half_octaves(self[RATE]) - 2, _half_octaves(self[RATE])]
-        losses: dict[int, float] = {}
+        losses = self._walked
         while wanted:
             found = yield from self._run(RATE, list(map(_rate, wanted)))
             losses |= {p: math.inf if x is None else x for p, x in zip(wanted, found, strict=True)}
@@ -164,12 +165,16 @@ class _State:
             wanted = [] if place is None or len(losses) >= _MAX_RATE_TRIALS else [place]
 
     def refine_rate(self) -> Generator[list[Candidate], list[float], None]:
-        """Moves the rate by factors of 1.41 while that helps, now that other values differ."""
-        for direction in (1, -1):
-            before = math.inf
-            while self._best_loss < before:
-                before = self._best_loss
-                yield from self._run(RATE, [_rate(_half_octaves(self[RATE]) + direction)])
+        """Moves the rate by factors of 1.41 while that helps, now that other values differ.
+
+        It moves only towards the better neighbour of the first walk. On the other side there may be
+        a cliff, where one seed can be lucky and the next ones are not.
+        """
+        place, before = _half_octaves(self[RATE]), math.inf
+        lower, higher = (self._walked.get(place + side, -math.inf) for side in (-2, 2))
+        while self._best_loss < before:
+            before, place = self._best_loss, place + (1 if higher < lower else -1)
+            yield from self._run(RATE, [_rate(place)])
 
 
 def _weight_decay(state: _State, name: str) -> Generator[list[Candidate], list[float], None]:
