@@ -43,6 +43,10 @@ class Backend(abc.ABC):
     sharding: Sharding
     # The rank that writes the logs and shows progress.
     reporting_rank = 0
+    # Into how many parts each device divides its batch.
+    micro_batches = 1
+    # As for --precision. None leaves the framework's defaults.
+    precision: str | None = None
 
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
@@ -51,6 +55,21 @@ class Backend(abc.ABC):
     def reports(self) -> bool:
         """Whether this is the reporting rank."""
         return self.topology.rank == self.reporting_rank
+
+    @property
+    def training_sharding(self) -> Sharding:
+        """How a training batch is divided: into a shard for each micro-batch of each device."""
+        each, local = self.micro_batches, self.sharding.local
+        return Sharding(self.sharding.count * each, range(local.start * each, local.stop * each))
+
+    def adapt(self, workload_class: type[T]) -> type[T]:
+        """Returns the class, or a subclass that follows `micro_batches` and `precision`."""
+        if not (mixins := self._mixins()):
+            return workload_class
+        return type(workload_class.__name__, (*mixins, workload_class), {})
+
+    @abc.abstractmethod
+    def _mixins(self) -> list[type]: ...
 
     def divide_into_stages(self, stages: int) -> None:
         """Arranges the ranks in pipeline stages, and shards the data within each stage."""
@@ -63,9 +82,14 @@ class Backend(abc.ABC):
     def describe(self) -> dict[str, Any]:
         """Returns the library versions and the devices, for the metadata."""
 
+    def set_precision(self, precision: str | None) -> None:
+        """Takes a value of --precision, or None for the framework's defaults."""
+        self.precision = precision
+        self.allow_tf32(None if precision is None else precision != "float32")
+
     @abc.abstractmethod
-    def allow_tf32(self, allowed: bool) -> None:
-        """Sets whether CUDA's matrix products and convolutions use TF32 by default."""
+    def allow_tf32(self, allowed: bool | None) -> None:
+        """Sets whether CUDA's products and convolutions use TF32, or with None the defaults."""
 
     def compiles(self, spec: WorkloadSpec) -> bool:
         """Returns whether the harness itself compiles the model of this workload."""

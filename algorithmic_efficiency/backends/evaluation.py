@@ -14,6 +14,7 @@ from algorithmic_efficiency.data import streams
 from algorithmic_efficiency.data.pipeline import Batch, Pipeline
 from algorithmic_efficiency.data.prefetch import map_ahead
 from algorithmic_efficiency.metrics import Rows
+from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 
 class Evaluable(Protocol):
@@ -28,6 +29,12 @@ class Evaluable(Protocol):
     def for_evaluation(self, params: Any, model_state: Any) -> tuple[Any, Any]: ...
 
     def eval_outputs(self, params: Any, model_state: Any, batch: Batch) -> Any: ...
+
+
+def shard_size(spec: WorkloadSpec, batch_size: int, backend: Backend) -> int:
+    """Returns how many examples a device evaluates at once: those of one micro-batch."""
+    size = math.ceil(batch_size / backend.training_sharding.count)
+    return min(size, spec.max_eval_shard_size or size)
 
 
 class Evaluator:
@@ -53,7 +60,7 @@ class Evaluator:
         before_batch: Callable[[], None] = lambda: None,
     ) -> None:
         self._workload, self._workers, self._before_batch = workload, workers, before_batch
-        pipeline, devices = workload.pipeline, workload.backend.sharding.count
+        pipeline = workload.pipeline
         # Each split's example indices. A range, where an array of them might be too large.
         self._examples: dict[str, Any] = {
             split: pipeline.train_sample(seed, workload.num_eval_train_examples)
@@ -64,8 +71,7 @@ class Evaluator:
         }
         # One size for all splits, so that the model is compiled once.
         largest = max(map(len, self._examples.values()))
-        limit = pipeline.spec.max_eval_shard_size or largest
-        self._shard_size = min(math.ceil(min(batch_size, largest) / devices), limit)
+        self.shard_size = shard_size(pipeline.spec, min(batch_size, largest), workload.backend)
         self._shards_by_split: dict[str, list[slice]] = {}
 
     def __call__(self, params: Any, model_state: Any) -> dict[str, float]:
@@ -86,7 +92,7 @@ class Evaluator:
     def _shards(self, split: str) -> list[slice]:
         """Returns the consecutive shards into which the split's examples are divided."""
         if split not in self._shards_by_split:
-            pipeline, size, bounds = self._workload.pipeline, self._shard_size, [0]
+            pipeline, size, bounds = self._workload.pipeline, self.shard_size, [0]
             while (start := bounds[-1]) < len(self._examples[split]):
                 offered = self._indices(split, slice(start, start + size))
                 bounds.append(start + pipeline.fit(split, offered, size))
@@ -105,7 +111,7 @@ class Evaluator:
         def assemble(first: int) -> dict[int, Batch]:
             return {
                 number: pipeline.assemble(
-                    split, self._indices(split, slices[number]), self._shard_size
+                    split, self._indices(split, slices[number]), self.shard_size
                 )
                 for number in (first + offset for offset in sharding.local)
             }

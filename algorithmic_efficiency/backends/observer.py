@@ -52,6 +52,8 @@ class StepObserver:
         self._fetch_loss: Callable[[], float | None] | None = None
         self._next_fetch_s = 0.0
         self._ignores_losses = False
+        # Whether the passes are of micro-batches, whose loss and gradient are not the step's.
+        self._is_partial = False
 
     # For the training step.
 
@@ -64,7 +66,7 @@ class StepObserver:
 
     def note_loss(self, summed: Any, count: Any) -> None:
         """Takes a training pass's summed loss and number of examples. It never waits for them."""
-        if self._ignores_losses:
+        if self._ignores_losses or self._is_partial:
             return
         # The shared step's later passes are at other weights, as SAM's second is.
         self._newest_loss, self._ignores_losses = (summed, count), self.is_shared_step
@@ -75,6 +77,15 @@ class StepObserver:
             self._fetch_loss = self._start_fetching(summed, count)
         if self._fetch_loss is not None and (loss := self._fetch_loss()) is not None:
             self.loss, self._fetch_loss = loss, None
+
+    @contextlib.contextmanager
+    def partial_passes(self) -> Iterator[None]:
+        """Ignores the losses and the gradients of the passes inside the block."""
+        self._is_partial = True
+        try:
+            yield
+        finally:
+            self._is_partial = False
 
     def note_learning_rate(self, compute: Callable[[], float | None]) -> None:
         """Takes a function that returns this step's learning rate, or None if it is unknown."""

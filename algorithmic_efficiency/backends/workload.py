@@ -17,6 +17,9 @@ class BaseWorkload(spec.Workload):
     Members that `spec.Workload` does not list are for the harness, not for submissions.
     """
 
+    # Whether a batch's logits are so large that micro-batches must never join them.
+    has_large_logits = False
+
     def __init__(self, pipeline: Pipeline, goal: Goal, backend: Backend) -> None:
         self.pipeline, self.goal, self.backend = pipeline, goal, backend
         facts = pipeline.spec
@@ -38,6 +41,16 @@ class BaseWorkload(spec.Workload):
         self.num_test_examples = pipeline.size("test")
         self._aux_dropout_rate: float | None = None
         self._shapes_and_types: tuple[Any, Any] | None = None
+
+    @property
+    def divides_by_layer(self) -> bool:
+        """Whether batch norm spans the ranks, so that the model itself divides its other layers."""
+        return False
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether the shared training step should add up the gradients of micro-batches."""
+        return False
 
     @abc.abstractmethod
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:

@@ -67,6 +67,5 @@ def adapt(
     from algorithmic_efficiency.compat import pmap
 
     pmap.replicate_along_batch()
-    return typing.cast(Pipeline, pmap.StackingPipeline(pipeline)), pmap.with_device_axis(
-        workload_class
-    )
+    stacking = pmap.StackingPipeline(pipeline, backend.micro_batches)
+    return typing.cast(Pipeline, stacking), pmap.with_device_axis(workload_class)

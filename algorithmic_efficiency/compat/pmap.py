@@ -28,18 +28,26 @@ class StackingPipeline:
     It is not a subclass of Pipeline, whose default methods would hide the workload's own.
     """
 
-    def __init__(self, plain: Pipeline) -> None:
-        self.plain = plain
+    def __init__(self, plain: Pipeline, micro_batches: int = 1) -> None:
+        self.plain, self._each = plain, micro_batches
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.plain, name)
 
     def assemble_training(self, indices: np.ndarray, shard_size: int, draw: Draw) -> Batch:
         shard = self.plain.assemble_training(indices, shard_size, draw)
-        return nesting.map_leaves(lambda array, _: array[np.newaxis], shard)
+        return shard if self._each > 1 else _with_axis(shard)
 
     def join(self, shards: Sequence[Batch]) -> Batch:
+        if (each := self._each) > 1:
+            # A device's micro-batches make up one row of the new axis.
+            starts = range(0, len(shards), each)
+            shards = [_with_axis(self.plain.join(shards[i : i + each])) for i in starts]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *shards)
+
+
+def _with_axis(batch: Batch) -> Batch:
+    return nesting.map_leaves(lambda array, _: array[np.newaxis], batch)
 
 
 def replicate_along_batch() -> None:
@@ -65,6 +73,7 @@ class _DeviceAxis:
     """A mixin that adds the device axis. It must precede the JAX workload among the bases."""
 
     param_shapes: Any
+    has_device_axis = True
 
     def __init__(self, pipeline: StackingPipeline, *others: Any) -> None:
         super().__init__(pipeline.plain, *others)  # type: ignore[call-arg]

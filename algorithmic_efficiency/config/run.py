@@ -15,6 +15,9 @@ FRAMEWORKS = {"pytorch": ("torch",), "jax": ("jax", "flax", "optax")}
 EVAL_SPLITS = ("train", "validation", "test")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 JAX_LAYOUTS = ("auto", "jit", "pmap")
+PRECISIONS = ("float32", "tf32", "bfloat16")
+MAX_MICRO_BATCHES = 4096
+MAX_BUDGET_SCALE = 10_000
 MAX_TRIALS = 10_000
 MAX_STEPS = 10**9
 
@@ -54,9 +57,20 @@ class TrainingOptions(Config):
         "Changes the model or the step hint, as in width=128,step_hint=9000. "
         "`algoeff list` shows each workload's options.",
     )
+    precision: str | None = rule_option(
+        None,
+        "The arithmetic of the model. Weights and losses stay float32. By default, that of the "
+        "benchmark version. tf32 differs from float32 only on a GPU.",
+        choices=PRECISIONS,
+    )
 
     device: str = _device_option(
         "auto", "Where to train. auto takes a GPU if there is one.", choices=DEVICES
+    )
+    micro_batches: str = _device_option(
+        "1",
+        "Divide each device's batch into this many parts, to save memory. A device then computes "
+        "what that many ranks would. auto takes the fewest that fit.",
     )
     eval_batch_size: int | None = _device_option(
         None, "The most examples to evaluate at once. No metric depends on it.", minimum=1
@@ -99,6 +113,17 @@ class TrainingOptions(Config):
         "gradient, the update and the weights, in all and by layer. The clock stops meanwhile.",
         minimum=1,
     )
+
+    def __post_init__(self) -> None:
+        count = str(self.micro_batches).strip()
+        is_number = count.isascii() and count.isdigit() and len(count) < 10
+        if count != "auto" and not (is_number and 1 <= int(count) <= MAX_MICRO_BATCHES):
+            raise InputError(
+                f"--micro_batches is {count!r:.100}. Give auto, or a whole number from 1 to "
+                f"{MAX_MICRO_BATCHES}."
+            )
+        object.__setattr__(self, "micro_batches", str(int(count)) if is_number else count)
+        super().__post_init__()
 
     def check_installed(self) -> None:
         """Raises InputError, with the install command, if a library that is needed is missing."""
@@ -162,6 +187,11 @@ class RaceOptions(OverrideOptions):
     workload_targets: str | None = rule_option(
         None, "A file of targets and budgets, such as `algoeff calibrate` writes."
     )
+    budget_scale: float = rule_option(
+        1.0,
+        "Multiply budgets and evaluation periods in seconds by this, for hardware that is slower "
+        "than the benchmark's. `algoeff plan` suggests a value.",
+    )
     eval_period_steps: int | None = rule_option(None, "Evaluate every this many steps.", minimum=1)
     eval_splits: tuple[str, ...] = rule_option(
         EVAL_SPLITS, "The splits to evaluate. validation must be among them.", choices=EVAL_SPLITS
@@ -174,6 +204,11 @@ class RaceOptions(OverrideOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not 1 / MAX_BUDGET_SCALE <= self.budget_scale <= MAX_BUDGET_SCALE:
+            raise InputError(
+                f"--budget_scale is {self.budget_scale:g}. Give a number from "
+                f"{1 / MAX_BUDGET_SCALE:g} to {MAX_BUDGET_SCALE}."
+            )
         if "validation" not in self.eval_splits:
             raise InputError(
                 "--eval_splits leaves out validation, which has the target. "
@@ -285,6 +320,7 @@ class RunConfig(RaceOptions):
         conflicts = {
             "--validation_target": self.validation_target is not None,
             "--stop_when_beaten": self.stop_when_beaten,
+            "--budget_scale": self.budget_scale != 1,
             "step_hint in --workload_options": sets_step_hint(self.workload_options),
         }
         for other in filter(conflicts.get, conflicts):

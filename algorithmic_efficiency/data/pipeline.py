@@ -135,6 +135,18 @@ class Pipeline(abc.ABC):
         """Concatenates the shards of several devices along the first axis."""
         return {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
 
+    def for_micro_batches(self, batch: Batch, count: int, devices: int) -> Batch:
+        """Returns the batch with any indices into its rows renumbered for micro-batches.
+
+        Override this if `join` renumbers them. The arrays may be those of either framework.
+
+        Args:
+            batch: The join of `count` consecutive shards for each device.
+            count: The number of micro-batches. Micro-batch k is the join of each device's shard k.
+            devices: The number of devices whose shards are in the batch.
+        """
+        return batch
+
     @abc.abstractmethod
     def metrics(self, split: str) -> Metrics:
         """Returns the object that computes the split's metrics."""

@@ -15,6 +15,7 @@ from algorithmic_efficiency.launch.tasks import RunTask
 from algorithmic_efficiency.results.layout import TrialPath
 
 _POLL_S = 0.02
+_LOOK_S = 30
 
 _log = logging.getLogger(__name__)
 
@@ -42,14 +43,17 @@ def run_jobs(
     ranks: int,
     on_start: Callable[[Job], None],
     on_exit: Callable[[Job, int], None],
+    while_running: Callable[[Job], None] = lambda job: None,
 ) -> None:
     """Runs the jobs in order. A signal lets those that run save, and then raises Interrupted.
 
     `on_exit` gets the exit status, which is 128 + N for any job that ends after signal N.
+    `while_running` is called for each running job twice a minute.
     """
     waiting = collections.deque(jobs)
     running: dict[Slot, tuple[Job, Ranks]] = {}
     stop, stopped_by = StopRequest(), 0
+    next_look = time.monotonic() + _LOOK_S
     try:
         with stop.listening(second_ctrl_c_aborts=True):
             while running or (waiting and not stop.signal_number):
@@ -59,6 +63,10 @@ def run_jobs(
                         on_start(job)
                         running[slot] = job, _start(job, launcher, ranks, slot)
                 time.sleep(_POLL_S)
+                if time.monotonic() >= next_look:
+                    next_look = time.monotonic() + _LOOK_S
+                    for job, _ in running.values():
+                        while_running(job)
                 if stop.signal_number and not stopped_by:
                     stopped_by = stop.signal_number
                     _log.info("Waiting for the running trials to save. Ctrl-C again kills them.")

@@ -56,6 +56,10 @@ class Identity(TypedDict, total=False):
     jax_layout: str | None
     # For a study the flag, and for a run whether the model is compiled.
     torch_compile: bool | None
+    # None for the benchmark version's own.
+    precision: str | None
+    # For a study the flag, and for a run the number that it stands for.
+    micro_batches: str
     # Whether compiling is off the clock.
     compilation_cache: bool
     device: str
@@ -97,6 +101,7 @@ _DEFAULTS: dict[str, Any] = {
     "skip_evals": False,
     "hparams": [],
     "compilation_cache": False,
+    "micro_batches": "1",
     "command": "study",
     # Earlier releases left it to the metric and the workload's source, which are compared.
     "higher_is_better": _UNKNOWN,

@@ -30,7 +30,9 @@ class Version:
     self_tuning_factor: float
     # Whether an evaluation that is due still happens once the budget has run out.
     evaluates_over_budget: bool = False
-    # Whether a GPU may multiply float32 matrices in TF32. The V100s of v0.5 and v0.6 could not.
+    # The number and the model of the GPUs for which the budgets were set.
+    hardware: tuple[int, str] = (8, "V100")
+    # Whether the version turns TF32 on. The others leave the frameworks' defaults.
     allows_tf32: bool = False
     # Used where the hyperparameters have no `aux_dropout_rate`. None means `dropout_rate`.
     aux_dropout_rate: float | None = None
@@ -44,6 +46,13 @@ class Version:
     def is_official(self) -> bool:
         """False for the rules of one of our own suites."""
         return self.name in official_goals.VERSION_NAMES
+
+    def precision(self, framework: str) -> str | None:
+        """Returns the --precision that is official, or None for PyTorch's default.
+
+        That default has TF32 in convolutions and not in matrix products. JAX's has it in both.
+        """
+        return "tf32" if self.allows_tf32 or framework == "jax" else None
 
     def budget_factor(self, ruleset: str) -> float:
         return self.self_tuning_factor if ruleset == "self" else 1
@@ -89,6 +98,7 @@ _OFFICIAL = (
         scored=(*_FIRST_EIGHT, "finewebedu_lm"),
         studies=3,
         self_tuning_factor=1.5,
+        hardware=(4, "A100"),
         allows_tf32=True,
     ),
 )

@@ -12,6 +12,7 @@ from algorithmic_efficiency.results import identity
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.results.layout import TrialPath
 from algorithmic_efficiency.study import display, preflight, statuses
+from algorithmic_efficiency.study.pace import PaceWatch
 from algorithmic_efficiency.study.plan import StudyPlan
 from algorithmic_efficiency.study.statuses import Statuses
 from algorithmic_efficiency.study.store import StudyRecord, StudyStore, TrialStatus
@@ -38,7 +39,7 @@ class StudyRunner:
     ) -> None:
         self._is_brief = is_brief
         self._plan, self._options, self._launcher = plan, options, launcher
-        self.store = StudyStore(plan.folder)
+        self.store, self._pace = StudyStore(plan.folder), PaceWatch(plan)
         self._configs = {path: task.config for path, task in plan.trials.items()}
         shared, ranks, cores = plan.shared, options.ranks, options.cores_per_trial
         self._slots = [slots.Slot()]
@@ -60,6 +61,8 @@ class StudyRunner:
             rng_seed=shared.rng_seed or 0,
             device=shared.device,
             torch_compile=shared.torch_compile,
+            precision=next(iter(plan.workloads.values())).precision,
+            micro_batches=shared.micro_batches,
             ranks=ranks,
             cores_per_trial=cores,
             slurm=options.slurm,
@@ -170,7 +173,13 @@ class StudyRunner:
         ranks = self._options.ranks
         with claims.free_slots(self._all_slots, min(len(self._slots), len(jobs))) as free:
             local.run_jobs(
-                jobs, self._launcher, free, ranks=ranks, on_start=on_start, on_exit=on_exit
+                jobs,
+                self._launcher,
+                free,
+                ranks=ranks,
+                on_start=on_start,
+                on_exit=on_exit,
+                while_running=lambda job: self._pace.look_at(job.trial),
             )
 
     def _send_to_slurm(self, jobs: list[Job]) -> None:
@@ -202,3 +211,4 @@ class StudyRunner:
             _log.info("%s", display.describe_change(path, self._statuses, self._plan))
         for doubt in status.summary.clock_warnings if status.summary and not self._is_brief else ():
             _log.warning("%s: %s", path, doubt)
+        self._pace.look_at(path)

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from algorithmic_efficiency.backends import micro_batches
 from algorithmic_efficiency.backends.base import Backend
 from algorithmic_efficiency.backends.workload import BaseWorkload
 from algorithmic_efficiency.compat import layout as jax_layouts
@@ -79,6 +80,8 @@ class RunContext:
             "jax_layout": self.jax_layout,
             "compilation_cache": bool(config.compilation_cache) and config.framework == "jax",
             "torch_compile": self.backend.compiles(self.rules.spec),
+            "precision": self.rules.precision,
+            "micro_batches": str(self.backend.micro_batches),
             "ranks": self.backend.topology.world_size,
             "devices": self.backend.device_count,
             "device": self.backend.device_type,
@@ -115,6 +118,8 @@ class RunContext:
             "world_size": self.backend.topology.world_size,
             "device_count": self.backend.device_count,
             "batch_size": self.batch_size,
+            "micro_batches": self.backend.micro_batches,
+            "precision": self.backend.precision,
             "eval_batch_size": self.eval_batch_size,
             "submission_hash": self.submission.source_hash,
             **self.code.describe_repository(),
@@ -147,7 +152,7 @@ def make_context(
     """Imports the submission and the model, and checks that they suit the devices."""
     spec = rules.spec
     _warn_if_calibrated_otherwise(config, rules, prepared)
-    backend.allow_tf32(rules.version.allows_tf32)
+    backend.set_precision(rules.precision or rules.version.precision(config.framework))
     if config.append_timestamp:
         stamp = backend.gather(time.strftime(layout.TIMESTAMP_FORMAT))[0]
         config = dataclasses.replace(config, experiment_name=config.experiment_name + stamp)
@@ -170,11 +175,14 @@ def make_context(
         _check_divisible("eval_batch_size", eval_batch_size, backend)
 
     jax_layout = jax_layouts.choose(config.framework, config.jax_layout, functions.jax_layout)
+    pipeline = registry.workload_module(spec, "data").Pipeline(spec, prepared)
+    backend.micro_batches = int(config.micro_batches)
+    if backend.micro_batches > 1:
+        _check_micro_batches(batch_size, stages, backend)
+        micro_batches.check_pipeline(pipeline)
+    workload_class = registry.workload_module(spec, f"{config.framework}_model").Workload
     pipeline, workload_class = jax_layouts.adapt(
-        jax_layout,
-        backend,
-        registry.workload_module(spec, "data").Pipeline(spec, prepared),
-        registry.workload_module(spec, f"{config.framework}_model").Workload,
+        jax_layout, backend, pipeline, backend.adapt(workload_class)
     )
     return RunContext(
         config=config,
@@ -208,6 +216,21 @@ def _warn_if_calibrated_otherwise(config: RunConfig, rules: ResolvedRules, data:
     then = {key: rules.calibration.get(key, value) for key, value in now.items()}
     if changes := identity.describe_changes(then, now):
         _log.warning("%s was calibrated with other settings:%s", config.workload_targets, changes)
+
+
+def _check_micro_batches(batch_size: int, stages: int, backend: Backend) -> None:
+    count, size = backend.micro_batches, batch_size // backend.sharding.count
+    if stages > 1:
+        raise InputError(
+            "A submission with pipeline stages calls the layers itself, so --micro_batches cannot "
+            "divide its batches. Drop the flag, and divide them in the submission."
+        )
+    if size % count:
+        fitting = min((n for n in range(count, size + 1) if size % n == 0), default=size)
+        raise InputError(
+            f"--micro_batches={count} does not divide a device's batch of {size}. Pass a number "
+            f"that does, such as --micro_batches={fitting}."
+        )
 
 
 def _check_divisible(flag: str, size: int, backend: Backend) -> None:

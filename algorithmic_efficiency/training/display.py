@@ -105,15 +105,18 @@ class TrialDisplay:
 def describe_run(context: RunContext, space: SearchSpace | None) -> str:
     """Returns the lines with which a run begins."""
     config, rules, goal = context.config, context.rules, context.rules.goal
-    budget = f"{rules.budget.steps} steps" if goal.budget_steps else f"{rules.budget.seconds} s"
+    seconds = round(rules.budget.seconds, 3)
+    budget = f"{rules.budget.steps} steps" if goal.budget_steps else f"{seconds} s"
     target = f"validation {goal.metric} {goal.validation_target}"
     if goal.validation_target is None:
         target = "none (--validation_target sets one)"
     tuning = "self-tuning" if config.tuning_ruleset == "self" else "external tuning"
+    count = context.backend.micro_batches
+    parts = f" in {count} micro-batches" if count > 1 else ""
     lines = [
         f"{config.submission_path} on {rules.spec.name}: {config.framework} on "
         f"{context.backend.device_count} x {context.backend.device_type}, batch size "
-        f"{context.batch_size}, {tuning}, version {rules.version.name}",
+        f"{context.batch_size}{parts}, {tuning}, version {rules.version.name}",
         f"Training for {budget}." if config.steps else f"Target: {target}. Budget: {budget}.",
     ]
     if space is not None:

@@ -28,6 +28,10 @@ class ResolvedRules:
     goal: Goal
     # Under the run's ruleset, so it includes the self-tuning factor.
     budget: Budget
+    # The factor by which --budget_scale has stretched the goal's seconds.
+    budget_scale: float = 1.0
+    # --precision, or None if that is the version's own.
+    precision: str | None = None
     # A race charges a step for every batch that is drawn, but --steps is a number of updates.
     counts_updates: bool
     # Why the result cannot be compared with others of this version. Empty for an official run.
@@ -66,6 +70,12 @@ def resolve(config: RunConfig) -> ResolvedRules:
     if config.steps:
         goal = _of_fixed_length(goal, config.steps)
         reasons.append(f"--steps={config.steps}")
+    if config.budget_scale != 1:
+        goal = _stretched(spec, goal, config.budget_scale)
+        reasons.append(f"--budget_scale={config.budget_scale:g}")
+    is_own_precision = config.precision not in (None, version.precision(config.framework))
+    if is_own_precision:
+        reasons.append(f"--precision={config.precision}")
     if config.hparams and config.tuning_ruleset == "self":
         reasons.append("--hparams under self-tuning")
     if config.eval_period_steps not in (None, goal.eval_period_steps):
@@ -88,9 +98,23 @@ def resolve(config: RunConfig) -> ResolvedRules:
         version=version,
         goal=goal,
         budget=goal.budget if config.steps else version.budget(goal, config.tuning_ruleset),
+        budget_scale=config.budget_scale,
+        precision=config.precision if is_own_precision else None,
         counts_updates=config.steps is not None,
         unofficial_reasons=tuple(reasons),
         calibration=calibration if isinstance(calibration, dict) else {},
+    )
+
+
+def _stretched(spec: WorkloadSpec, goal: Goal, scale: float) -> Goal:
+    if goal.budget_steps:
+        raise InputError(
+            f"--budget_scale stretches a budget in seconds, and that of {spec.name} is in steps, "
+            "which slow hardware does not shorten. Drop the flag. For more steps, pass "
+            f"--workload_options=step_hint={math.ceil(goal.budget_steps * scale)}."
+        )
+    return dataclasses.replace(
+        goal, budget_s=goal.budget_s * scale, eval_period_s=goal.eval_period_s * scale
     )
 
 

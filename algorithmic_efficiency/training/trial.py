@@ -22,7 +22,7 @@ from algorithmic_efficiency.results import summary as summaries
 from algorithmic_efficiency.results.summary import Status, Summary
 from algorithmic_efficiency.rules import search_space, seeds
 from algorithmic_efficiency.rules.seeds import Purpose
-from algorithmic_efficiency.training import costs, hooks, log_repair, loop
+from algorithmic_efficiency.training import costs, hooks, log_repair, loop, out_of_memory, pace
 from algorithmic_efficiency.training.clock import Clock
 from algorithmic_efficiency.training.context import RunContext
 from algorithmic_efficiency.training.diagnostics import Diagnostics
@@ -47,7 +47,7 @@ class Trial:
         backend = self._backend = context.backend
         keep_all = context.config.save_intermediate_checkpoints
         self._checkpoints = Checkpoints(folder, backend, keep_all=keep_all)
-        self._progress = Progress()
+        self._progress, self._has_warned_of_pace = Progress(), False
         self._peak_memory = costs.PeakMemory(backend)
         self.records = TrialRecords(context, summary, folder)
 
@@ -139,7 +139,7 @@ class Trial:
             context.pipeline,
             seed=seeds.derive_seed(self._summary.seed, Purpose.DATA),
             batch_size=context.batch_size,
-            sharding=self._backend.sharding,
+            sharding=self._backend.training_sharding,
             place=self._workload.place,
             place_ahead=self._backend.place_ahead,
             position=self._progress.data_position,
@@ -182,6 +182,7 @@ class Trial:
             row = progress.add_evaluation(metrics, context.rules.goal, self.records.launch)
             self.records.add_evaluation(row)
             display.show_evaluation()
+            self._warn_of_pace()
 
         def save() -> None:
             self._overrides.finish(has_seen_first_step=is_fresh)
@@ -220,7 +221,11 @@ class Trial:
             )
             earlier_s, ranks_are_together = progress.totals.submission, False
             try:
-                with display.showing(f"trial {self._summary.trial}", clock), monitor.watching():
+                with (
+                    out_of_memory.explained(context, progress, evaluator.shard_size),
+                    display.showing(f"trial {self._summary.trial}", clock),
+                    monitor.watching(),
+                ):
                     hooks.wrap("loop", loop.train)(
                         *(calls, progress, schedule, clock, backend, self._stop),
                         diagnostics=diagnostics,
@@ -250,6 +255,13 @@ class Trial:
                 own = self._measure_costs(diagnostics.timed_from_s)
                 ranks = backend.gather(own) if ranks_are_together else [own]
                 costs.add_to_summary(self._summary, ranks, earlier_s)
+
+    def _warn_of_pace(self) -> None:
+        if not self._has_warned_of_pace:
+            rows, hardware = self._progress.rows, self._backend.describe()
+            if warning := pace.describe_shortfall(self._context.rules, rows, hardware):
+                _log.warning("%s", warning)
+                self._has_warned_of_pace = True
 
     def _measure_costs(self, timed_from_s: float | None) -> costs.Costs:
         state, observer = self._state, self._observer

@@ -215,7 +215,7 @@ def forward(
     )
 
 
-def _mean_loss(
+def _summed_loss(
     workload: spec.Workload,
     settings: Settings,
     update_batch_norm: bool,
@@ -223,7 +223,8 @@ def _mean_loss(
     model_state: Tree,
     batch: dict[str, Any],
     rng: spec.RandomState,
-) -> tuple[jax.Array, Tree]:
+) -> tuple[jax.Array, tuple[jax.Array, Tree]]:
+    """Returns the loss, with the number of examples that it sums and the new model state."""
     logits, new_model_state = forward(
         workload, settings, params, model_state, batch, rng, update_batch_norm=update_batch_norm
     )
@@ -233,9 +234,39 @@ def _mean_loss(
         mask_batch=batch.get("weights"),
         label_smoothing=settings.label_smoothing,
     )
+    return losses["summed"], (losses["n_valid_examples"], new_model_state)
+
+
+def _mean(summed: jax.Array, count: jax.Array) -> jax.Array:
     # A batch without one valid label has a gradient of 0, not 0 / 0.
-    count = losses["n_valid_examples"]
-    return losses["summed"] / jnp.where(count > 0, count, 1), new_model_state
+    return summed / jnp.where(count > 0, count, 1)
+
+
+def _mean_loss(*arguments: Any) -> tuple[jax.Array, Tree]:
+    """Takes the arguments of `_summed_loss`, and returns the loss and the new model state."""
+    summed, (count, new_model_state) = _summed_loss(*arguments)
+    return _mean(summed, count), new_model_state
+
+
+def _loss_and_gradient(
+    workload: Any,
+    settings: Settings,
+    update_batch_norm: bool,
+    params: Tree,
+    model_state: Tree,
+    batch: dict[str, Any],
+    rng: spec.RandomState,
+) -> tuple[tuple[jax.Array, Tree], Tree]:
+    """Returns the result of `_mean_loss` and its gradient, summed over any micro-batches."""
+    fixed = workload, settings, update_batch_norm
+    if not getattr(workload, "accumulates", False):
+        loss = functools.partial(_mean_loss, *fixed)
+        return jax.value_and_grad(loss, has_aux=True)(params, model_state, batch, rng)
+    differentiate = jax.value_and_grad(functools.partial(_summed_loss, *fixed), has_aux=True)
+    (summed, (count, _)), grads = workload.sum_over_micro_batches(
+        functools.partial(differentiate, params, model_state), batch, rng
+    )
+    return (_mean(summed, count), model_state), jax.tree.map(lambda g: _mean(g, count), grads)
 
 
 def _prepare_observer(
@@ -243,10 +274,10 @@ def _prepare_observer(
 ) -> None:
     """Gives the diagnostics their functions. Without them, none is ever traced or compiled."""
     observer, replicated = observers.current(), sharding.replicated()
-    loss = functools.partial(_mean_loss, workload, settings, update_batch_norm)
+    both = functools.partial(_loss_and_gradient, workload, settings, update_batch_norm)
     observer.gradient_point = jax.jit(optimizer.gradient_point, out_shardings=replicated)
     observer.gradient = jax.jit(
-        jax.grad(lambda *arguments: loss(*arguments)[0]),
+        lambda *arguments: both(*arguments)[1],
         in_shardings=(replicated, replicated, None, replicated),
         out_shardings=replicated,
     )
@@ -265,15 +296,15 @@ def _step(
     rng: spec.RandomState,
     scalars: Any,
 ) -> tuple[Tree, Tree, Tree, dict[str, jax.Array]]:
-    def mean_loss(point: Tree) -> tuple[jax.Array, Tree]:
-        return _mean_loss(workload, settings, update_batch_norm, point, model_state, batch, rng)
+    def at(point: Tree) -> tuple[Any, ...]:
+        return workload, settings, update_batch_norm, point, model_state, batch, rng
 
     point = optimizer.gradient_point(params, state)
-    (loss, new_model_state), grads = jax.value_and_grad(mean_loss, has_aux=True)(point)
+    (loss, new_model_state), grads = _loss_and_gradient(*at(point))
     norm = used_norm = _global_norm(grads)
     if optimizer.second_point is not None:
         # The same key gives the same dropout masks, and the first pass's model state is kept.
-        grads, _ = jax.grad(mean_loss, has_aux=True)(optimizer.second_point(point, grads, norm))
+        _, grads = _loss_and_gradient(*at(optimizer.second_point(point, grads, norm)))
         used_norm = _global_norm(grads)
     with compilation.depends_on_hyperparameters():
         if settings.grad_clip is not None:
@@ -282,7 +313,7 @@ def _step(
         if optimizer.update_with_loss is None:
             params, state = optimizer.update(params, grads, state, scalars)
         else:
-            objective = Objective(loss, lambda point: mean_loss(point)[0])
+            objective = Objective(loss, lambda point: _mean_loss(*at(point))[0])
             params, state = optimizer.update_with_loss(params, grads, state, scalars, objective)
     return params, new_model_state, state, {"loss": loss, "grad_norm": norm}
 

@@ -1,10 +1,11 @@
 """The gradient step in PyTorch, and a submission's functions for any `torch.optim.Optimizer`."""
 
+import contextlib
 import functools
 import inspect
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -209,30 +210,39 @@ def backward(
     params = list(model.parameters())
     for param in params:
         param.grad = None
-    logits, model_state = forward(
-        workload, settings, model, model_state, batch, rng, update_batch_norm=update_batch_norm
-    )
-    losses = workload.loss_fn(
-        label_batch=batch["targets"],
-        logits_batch=logits,
-        mask_batch=batch.get("weights"),
-        label_smoothing=settings.label_smoothing,
-    )
-    summed = losses["summed"]
-    totals = torch.stack([summed.detach(), losses["n_valid_examples"].to(summed)])
-    ranks = world_size()
-    if ranks > 1:
-        dist.all_reduce(totals)
-    # A batch without one valid label has a gradient of 0, not 0 / 0.
-    count = torch.where(totals[1] > 0, totals[1], 1)
-    # DistributedDataParallel averages the ranks' gradients, and we need their sum.
-    if create_graph:
-        with warnings.catch_warnings():
-            # It is about the reference cycle, which `update_params` breaks.
-            warnings.filterwarnings("ignore", "Using backward.. with create_graph")
-            summed.backward(ranks / count, create_graph=True)
-    else:
-        summed.backward(ranks / count)
+
+    def loss_of(part: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns the summed loss, and a detached pair of it and the number of examples."""
+        nonlocal model_state
+        logits, model_state = forward(
+            workload, settings, model, model_state, part, rng, update_batch_norm=update_batch_norm
+        )
+        losses = workload.loss_fn(
+            label_batch=part["targets"],
+            logits_batch=logits,
+            mask_batch=part.get("weights"),
+            label_smoothing=settings.label_smoothing,
+        )
+        summed = losses["summed"]
+        return summed, torch.stack([summed.detach(), losses["n_valid_examples"].to(summed)])
+
+    accumulates = getattr(workload, "accumulates", False)
+    with (
+        _last_micro_batch(workload, model, batch, loss_of, create_graph)
+        if accumulates
+        else contextlib.nullcontext(loss_of(batch))
+    ) as (summed, totals):
+        ranks = world_size()
+        if ranks > 1:
+            dist.all_reduce(totals)
+        # A batch without one valid label has a gradient of 0, not 0 / 0.
+        count = torch.where(totals[1] > 0, totals[1], 1)
+        # DistributedDataParallel averages the ranks' gradients, and we need their sum.
+        scale = ranks / count
+        for param in params if accumulates else ():
+            if param.grad is not None:
+                param.grad = param.grad * scale if create_graph else param.grad.mul_(scale)
+        _differentiate(summed, scale, create_graph)
     loss = totals[0] / count
 
     is_logged = logs and (global_step <= 100 or global_step % 500 == 0)
@@ -245,3 +255,39 @@ def backward(
             metrics = {"loss": loss.item(), "grad_norm": norm.item()}
             logger.append_scalar_metrics(metrics, global_step)
     return loss, model_state
+
+
+@contextlib.contextmanager
+def _last_micro_batch(
+    workload: Any,
+    model: torch.nn.Module,
+    batch: dict[str, Any],
+    loss_of: Callable[[dict[str, Any]], tuple[torch.Tensor, torch.Tensor]],
+    create_graph: bool,
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Sums the gradients of all micro-batches but the last, whose backward pass is the block's.
+
+    Yields the last one's summed loss, and the totals of all.
+    """
+    observer, totals = observers.current(), []
+    with contextlib.closing(workload.micro_batches_of(model, batch)) as parts:
+        with observer.partial_passes():
+            for part in parts:
+                summed, own = loss_of(part)
+                totals.append(own)
+                if len(totals) == workload.backend.micro_batches:
+                    break
+                _differentiate(summed, None, create_graph)
+        total = torch.stack(totals).sum(dim=0)
+        observer.note_loss(*total.clone())
+        yield summed, total
+
+
+def _differentiate(summed: torch.Tensor, scale: torch.Tensor | None, create_graph: bool) -> None:
+    if not create_graph:
+        summed.backward(scale)
+        return
+    with warnings.catch_warnings():
+        # It is about the reference cycle, which `update_params` breaks.
+        warnings.filterwarnings("ignore", "Using backward.. with create_graph")
+        summed.backward(scale, create_graph=True)

@@ -16,6 +16,11 @@ class Noise(NamedTuple):
 
 
 class SpeechWorkload(BaseWorkload):
+    @property
+    def divides_by_layer(self) -> bool:
+        # One variant of DeepSpeech has layer norm instead.
+        return getattr(self.model_config, "norm", "batch") == "batch"
+
     def _dropout_rate(self, mode: spec.ForwardPassMode, given: Any) -> Noise:
         """Returns the noise to apply. A rate given to `model_fn` applies to the input too."""
         if mode != spec.ForwardPassMode.TRAIN:

@@ -5,7 +5,7 @@ import functools
 import flax.linen as nn
 import jax
 
-from algorithmic_efficiency.backends.jax import layers
+from algorithmic_efficiency.backends.jax import layers, recomputation
 from algorithmic_efficiency.backends.jax.workload import JaxClassifier
 
 from . import BATCH_NORM_DECAY, BATCH_NORM_EPSILON, HEAD_STDDEV, Block, Convolution, ResNetConfig
@@ -53,14 +53,17 @@ class ResNet(nn.Module):
         if config.is_large:
             values = nn.max_pool(values, (3, 3), (2, 2), ((1, 1), (1, 1)))
         kind = "BottleneckResNetBlock" if config.is_large else "ResNetBlock"
+        # Batch norm needs the whole batch at every layer, so no part of a block can be divided.
+        layer = nn.remat(_Block, static_argnums=(2,)) if recomputation.is_on() else _Block
         for index, block in enumerate(config.layout()):
-            values = _Block(config, block, name=f"{kind}_{index}")(values, use_running_average)
+            values = layer(config, block, name=f"{kind}_{index}")(values, use_running_average)
         head = nn.Dense(self.classes, kernel_init=nn.initializers.normal(HEAD_STDDEV))
         return head(values.mean(axis=(1, 2)))
 
 
 class Workload(JaxClassifier):
     output_layer = "Dense_0"
+    recomputes_by_block = True
 
     def build_model(self) -> nn.Module:
         return ResNet(self.model_config, self.pipeline.num_outputs)

@@ -7,6 +7,8 @@ from algorithmic_efficiency.backends.jax.workload import JaxWorkload, masked_los
 
 
 class TokenWorkload(JaxWorkload):
+    has_large_logits = True
+
     def loss_fn(
         self,
         label_batch: jax.Array,

@@ -7,6 +7,8 @@ from algorithmic_efficiency.backends.pytorch.workload import PyTorchWorkload, ma
 
 
 class TokenWorkload(PyTorchWorkload):
+    has_large_logits = True
+
     def loss_fn(
         self,
         label_batch: torch.Tensor,

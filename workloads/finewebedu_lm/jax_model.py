@@ -110,7 +110,8 @@ class Workload(TokenWorkload):
     output_layer = "embed"
 
     def build_model(self) -> nn.Module:
-        bfloat16 = self.model_config.uses_bfloat16(self.backend.device_type)
+        is_chosen = self.model_config.uses_bfloat16(self.backend.device_type)
+        bfloat16 = is_chosen or self.backend.precision == "bfloat16"
         return LanguageModel(self.model_config, self.pipeline.num_outputs, bfloat16)
 
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from algorithmic_efficiency.backends.jax.layers import ACTIVATIONS, dropout
+from algorithmic_efficiency.backends.jax.recomputation import in_parts
 
 from .._librispeech.jax_model.layers import (
     BatchNorm,
@@ -84,9 +85,15 @@ class ConvolutionBlock(nn.Module):
 
     @nn.compact
     def __call__(self, values: jax.Array, real: jax.Array) -> jax.Array:
-        config, values = self.config, LayerNorm()(values)
-        gated = dense(config.width)(values) * nn.sigmoid(dense(config.width)(values)) * real
-        normalised = BatchNorm(config, self.use_running_average)(Conv()(gated), real)
+        config = self.config
+
+        def convolve(_: nn.Module, values: jax.Array, real: jax.Array) -> jax.Array:
+            values = LayerNorm()(values)
+            gated = dense(config.width)(values) * nn.sigmoid(dense(config.width)(values)) * real
+            return Conv()(gated)
+
+        convolved = in_parts(self, convolve, values, real)
+        normalised = BatchNorm(config, self.use_running_average)(convolved, real)
         return dense(config.width)(ACTIVATIONS[config.activation](normalised))
 
 
@@ -97,11 +104,18 @@ class ConformerBlock(nn.Module):
     @nn.compact
     def __call__(self, values: jax.Array, real: jax.Array, rate: float | jax.Array) -> jax.Array:
         config = self.config
-        values += 0.5 * dropout(self, FeedForwardModule(config)(values, real), rate)
-        values += dropout(self, MultiHeadedSelfAttention(config)(values, real), rate)
+
+        def before(module: nn.Module, values: jax.Array, real: jax.Array) -> jax.Array:
+            values += 0.5 * dropout(module, FeedForwardModule(config)(values, real), rate)
+            return values + dropout(module, MultiHeadedSelfAttention(config)(values, real), rate)
+
+        def after(module: nn.Module, values: jax.Array, real: jax.Array) -> jax.Array:
+            values += 0.5 * dropout(module, FeedForwardModule(config)(values, real), rate)
+            return LayerNorm()(values) if config.post_layer_norm else values
+
+        values = in_parts(self, before, values, real)
         values += ConvolutionBlock(config, self.use_running_average)(values, real)
-        values += 0.5 * dropout(self, FeedForwardModule(config)(values, real), rate)
-        return LayerNorm()(values) if config.post_layer_norm else values
+        return in_parts(self, after, values, real)
 
 
 class Conformer(nn.Module):
@@ -111,9 +125,14 @@ class Conformer(nn.Module):
     @nn.compact
     def __call__(self, inputs: Pair, noise: Noise, use_running_average: bool = True) -> Pair:
         config = self.config
-        values, real = front_end(self, config, inputs, noise.spec_augment)
-        values, real = Subsample(config.width, nn.relu)(values, real)
-        values = dropout(self, values + position_code(*values.shape[1:]), noise.input_dropout)
+
+        def embed(module: nn.Module, inputs: Pair) -> Pair:
+            values, real = front_end(module, config, inputs, noise.spec_augment)
+            values, real = Subsample(config.width, nn.relu)(values, real)
+            values += position_code(*values.shape[1:])
+            return dropout(module, values, noise.input_dropout), real
+
+        values, real = in_parts(self, embed, inputs)
         for _ in range(config.blocks):
             values = ConformerBlock(config, use_running_average)(values, real, noise.dropout)
         return dense(self.num_outputs)(LayerNorm()(values)), 1 - real[:, :, 0]

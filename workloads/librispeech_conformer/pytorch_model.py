@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from algorithmic_efficiency.backends.pytorch.attention import attend
 from algorithmic_efficiency.backends.pytorch.layers import ACTIVATIONS, dropout
+from algorithmic_efficiency.backends.pytorch.recomputation import in_parts
 
 from .._librispeech import features
 from .._librispeech.pytorch_model.layers import BatchNorm, FrontEnd, LayerNorm, Subsample, dense
@@ -81,10 +82,15 @@ class _Convolution(nn.Module):
         self.lin3 = dense(width, width)
 
     def forward(self, values: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        return in_parts(self._project, self.bn(in_parts(self._convolve, values, real), real))
+
+    def _convolve(self, values: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         values = self.ln(values)
         gated = self.lin1(values) * self.lin2(values).sigmoid() * real
-        convolved = self.conv1(gated.transpose(1, 2)).transpose(1, 2)
-        return self.lin3(self._activation(self.bn(convolved, real)))
+        return self.conv1(gated.transpose(1, 2)).transpose(1, 2)
+
+    def _project(self, values: torch.Tensor) -> torch.Tensor:
+        return self.lin3(self._activation(values))
 
 
 class _Block(nn.Module):
@@ -97,11 +103,19 @@ class _Block(nn.Module):
         self.ln = LayerNorm(config.width) if config.post_layer_norm else nn.Identity()
 
     def forward(self, values: torch.Tensor, real: torch.Tensor, rate: float) -> torch.Tensor:
+        values = in_parts(self._before_convolution, values, real, rate)
+        return in_parts(self._after_convolution, values + self.conv(values, real), real, rate)
+
+    def _before_convolution(
+        self, values: torch.Tensor, real: torch.Tensor, rate: float
+    ) -> torch.Tensor:
         values = values.add(dropout(self.ff1(values, real), rate), alpha=0.5)
-        values = values + dropout(self.mhsa(values, real), rate)
-        values = values + self.conv(values, real)
-        values = values.add(dropout(self.ff2(values, real), rate), alpha=0.5)
-        return self.ln(values)
+        return values + dropout(self.mhsa(values, real), rate)
+
+    def _after_convolution(
+        self, values: torch.Tensor, real: torch.Tensor, rate: float
+    ) -> torch.Tensor:
+        return self.ln(values.add(dropout(self.ff2(values, real), rate), alpha=0.5))
 
 
 class Conformer(nn.Module):
@@ -119,11 +133,14 @@ class Conformer(nn.Module):
         self.lin = dense(config.width, num_outputs)
 
     def forward(self, inputs: Pair, noise: Noise) -> Pair:
-        values, real = self.subsample(*self.front_end(inputs, noise.spec_augment))
-        values = dropout(values + self.positions[: values.shape[1]], noise.input_dropout)
+        values, real = in_parts(self._embed, inputs, noise)
         for block in self.conformers:
             values = block(values, real, noise.dropout)
         return self.lin(self.ln(values)), 1 - real[:, :, 0]
+
+    def _embed(self, inputs: Pair, noise: Noise) -> Pair:
+        values, real = self.subsample(*self.front_end(inputs, noise.spec_augment))
+        return dropout(values + self.positions[: values.shape[1]], noise.input_dropout), real
 
 
 class Workload(PyTorchSpeechWorkload):

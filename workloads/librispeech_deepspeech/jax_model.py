@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from algorithmic_efficiency.backends.jax.layers import dropout
+from algorithmic_efficiency.backends.jax.recomputation import in_parts
 
 from .._librispeech.jax_model.layers import (
     Activation,
@@ -90,14 +91,20 @@ class BatchRNN(_Normalised):
     @nn.compact
     def __call__(self, values: jax.Array, real: jax.Array, rate: float | jax.Array) -> jax.Array:
         """Applies the norm and the LSTM. There is no dropout."""
-        return LSTM()(self._normalise(values, real), real)
+        values = self._normalise(values, real)
+        return in_parts(self, lambda _, *parts: LSTM()(*parts), values, real)
 
 
 class FeedForwardModule(_Normalised):
     @nn.compact
     def __call__(self, values: jax.Array, real: jax.Array, rate: float | jax.Array) -> jax.Array:
-        values = dense(self.config.width)(self._normalise(values, real))
-        return dropout(self, _ACTIVATIONS[self.config.activation](values) * real, rate)
+        config = self.config
+
+        def project(module: nn.Module, values: jax.Array, real: jax.Array) -> jax.Array:
+            values = _ACTIVATIONS[config.activation](dense(config.width)(values))
+            return dropout(module, values * real, rate)
+
+        return in_parts(self, project, self._normalise(values, real), real)
 
 
 class DeepSpeech(nn.Module):
@@ -107,9 +114,13 @@ class DeepSpeech(nn.Module):
     @nn.compact
     def __call__(self, inputs: Pair, noise: Noise, use_running_average: bool = True) -> Pair:
         config = self.config
-        values, real = front_end(self, config, inputs, noise.spec_augment)
-        values, real = Subsample(config.width, _ACTIVATIONS[config.activation])(values, real)
-        values = dropout(self, values, noise.input_dropout)
+
+        def embed(module: nn.Module, inputs: Pair) -> Pair:
+            values, real = front_end(module, config, inputs, noise.spec_augment)
+            values, real = Subsample(config.width, _ACTIVATIONS[config.activation])(values, real)
+            return dropout(module, values, noise.input_dropout), real
+
+        values, real = in_parts(self, embed, inputs)
         for layer in [BatchRNN] * config.lstm_layers + [FeedForwardModule] * config.dense_layers:
             outputs = layer(config, use_running_average)(values, real, noise.dropout)
             values = values + outputs if config.residual_connections else outputs

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from algorithmic_efficiency.backends.pytorch.layers import dropout
+from algorithmic_efficiency.backends.pytorch.recomputation import in_parts
 
 from .._librispeech.pytorch_model.layers import BatchNorm, FrontEnd, LayerNorm, Subsample, dense
 from .._librispeech.pytorch_model.workload import Pair, PyTorchSpeechWorkload
@@ -95,7 +96,7 @@ class _Recurrent(_Normalised):
 
     def forward(self, values: torch.Tensor, real: torch.Tensor, rate: float) -> torch.Tensor:
         """Applies the norm and the LSTM. There is no dropout."""
-        return self.lstm(self._normalise(values, real), real)
+        return in_parts(self.lstm, self._normalise(values, real), real)
 
 
 class _FeedForward(_Normalised):
@@ -105,7 +106,10 @@ class _FeedForward(_Normalised):
         self.lin = dense(config.width, config.width)
 
     def forward(self, values: torch.Tensor, real: torch.Tensor, rate: float) -> torch.Tensor:
-        return dropout(self._activation(self.lin(self._normalise(values, real))) * real, rate)
+        return in_parts(self._project, self._normalise(values, real), real, rate)
+
+    def _project(self, values: torch.Tensor, real: torch.Tensor, rate: float) -> torch.Tensor:
+        return dropout(self._activation(self.lin(values)) * real, rate)
 
 
 class DeepSpeech(nn.Module):
@@ -120,12 +124,15 @@ class DeepSpeech(nn.Module):
         self.lin = dense(config.width, num_outputs)
 
     def forward(self, inputs: Pair, noise: Noise) -> Pair:
-        values, real = self.subsample(*self.front_end(inputs, noise.spec_augment))
-        values = dropout(values, noise.input_dropout)
+        values, real = in_parts(self._embed, inputs, noise)
         for layer in (*self.lstms, *self.ffns):
             outputs = layer(values, real, noise.dropout)
             values = values + outputs if self._is_residual else outputs
         return self.lin(self.ln(values)), 1 - real[:, :, 0]
+
+    def _embed(self, inputs: Pair, noise: Noise) -> Pair:
+        values, real = self.subsample(*self.front_end(inputs, noise.spec_augment))
+        return dropout(values, noise.input_dropout), real
 
 
 class Workload(PyTorchSpeechWorkload):

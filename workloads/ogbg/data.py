@@ -10,6 +10,7 @@ import numpy as np
 from algorithmic_efficiency import metrics
 from algorithmic_efficiency.data import pipeline, streams
 from algorithmic_efficiency.data.store import SPLITS, Prepared
+from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.workload_spec import WorkloadSpec
 
 from . import EDGE_FEATURES, NODE_FEATURES
@@ -125,6 +126,21 @@ class Pipeline(pipeline.Pipeline):
         joined = super().join(fields)
         batch = {name: joined.pop(name) for name in ("targets", "weights")}
         return {"inputs": GraphsTuple(globals={}, **joined), **batch}
+
+    def for_micro_batches(self, batch: pipeline.Batch, count: int, devices: int) -> pipeline.Batch:
+        graphs, shards = batch["inputs"], count * devices
+        nodes, edges = self._room(len(graphs.n_node) // shards - 1)
+        if (len(graphs.nodes), len(graphs.edges)) != (shards * (nodes + 1), shards * edges):
+            raise InputError(
+                f"--micro_batches={count} cannot tell where to divide these graphs. Give model_fn "
+                "whole batches from the input queue, or drop the flag."
+            )
+
+        def renumbered(ends: Any) -> Any:
+            return ends % (nodes + 1) + ends // (count * (nodes + 1)) * (nodes + 1)
+
+        ends = {name: renumbered(getattr(graphs, name)) for name in ("senders", "receivers")}
+        return {**batch, "inputs": graphs._replace(**ends)}
 
     def metrics(self, split: str) -> metrics.Metrics:
         if not self._is_benchmark or split == "train":

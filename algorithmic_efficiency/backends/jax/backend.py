@@ -73,11 +73,20 @@ class JaxBackend(Backend):
             "gpu_count": self.device_count if on_gpu else 0,
         }
 
-    def allow_tf32(self, allowed: bool) -> None:
+    def _mixins(self) -> list[type]:
+        from algorithmic_efficiency.backends.jax.bfloat16 import Bfloat16
+        from algorithmic_efficiency.backends.jax.micro_batches import MicroBatched
+
+        wanted = {MicroBatched: self.micro_batches > 1, Bfloat16: self.precision == "bfloat16"}
+        return [mixin for mixin, is_wanted in wanted.items() if is_wanted]
+
+    def allow_tf32(self, allowed: bool | None) -> None:
         # JAX's default is TF32 wherever the GPU has it.
         if self.device_type == "cuda":
-            precision = os.environ.get("JAX_DEFAULT_MATMUL_PRECISION") if allowed else "float32"
-            jax.config.update("jax_default_matmul_precision", precision)
+            usual = os.environ.get("JAX_DEFAULT_MATMUL_PRECISION")
+            jax.config.update(
+                "jax_default_matmul_precision", "float32" if allowed is False else usual
+            )
 
     def wait_for_device(self) -> None:
         # All arrays, since a submission may keep its results anywhere.

@@ -45,6 +45,10 @@ class JaxWorkload(BaseWorkload):
 
     # The name of the last layer.
     output_layer: str
+    # Whether the model saves memory by itself where `recomputation.is_on()`.
+    recomputes_by_block = False
+    # Whether the submission has the pmap layout.
+    has_device_axis = False
 
     @abc.abstractmethod
     def build_model(self) -> nn.Module:
@@ -187,6 +191,8 @@ def masked_loss(losses: jax.Array, mask: jax.Array | None) -> dict[str, jax.Arra
         >>> {name: value.tolist() for name, value in result.items()}
         {'summed': 3.0, 'n_valid_examples': 2.0, 'per_example': [1.0, 2.0, 0.0]}
     """
+    # In bfloat16, a count of 1,001 would be 1,000.
+    losses = losses.astype(jnp.promote_types(losses.dtype, jnp.float32))
     if mask is None:
         count = jnp.asarray(len(losses), losses.dtype)
     else:

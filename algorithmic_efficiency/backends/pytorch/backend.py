@@ -88,10 +88,19 @@ class PyTorchBackend(Backend):
             "threads": torch.get_num_threads(),
         }
 
-    def allow_tf32(self, allowed: bool) -> None:
+    def _mixins(self) -> list[type]:
+        # They import the workload's base class, which imports this module.
+        from algorithmic_efficiency.backends.pytorch.bfloat16 import Bfloat16
+        from algorithmic_efficiency.backends.pytorch.micro_batches import MicroBatched
+
+        wanted = {MicroBatched: self.micro_batches > 1, Bfloat16: self.precision == "bfloat16"}
+        return [mixin for mixin, is_wanted in wanted.items() if is_wanted]
+
+    def allow_tf32(self, allowed: bool | None) -> None:
         # Not `fp32_precision`: once that is set, reading these raises, and submissions read them.
         if self.device_type == "cuda":
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+            torch.backends.cuda.matmul.allow_tf32 = bool(allowed)
+            torch.backends.cudnn.allow_tf32 = allowed is not False
 
     def compiles(self, spec: WorkloadSpec) -> bool:
         # A submission with pipeline stages takes the model apart.

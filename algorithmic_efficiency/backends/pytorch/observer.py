@@ -160,7 +160,7 @@ class PyTorchObserver(StepObserver):
 
         def on_gradient(_: torch.Tensor) -> None:
             nonlocal is_queued
-            if not is_queued:
+            if not (is_queued or self._is_partial):
                 is_queued = True
                 # Twice, to come after the callback in which DistributedDataParallel averages.
                 queue(lambda: queue(read))

@@ -76,13 +76,17 @@ class PyTorchWorkload(BaseWorkload):
             # The submission splits the model into stages, and reduces its gradients itself.
             self.is_compiled = False
             return model, None
+        self.is_compiled = self.backend.compiles(self.pipeline.spec)
+        return self._wrap(model, self.is_compiled), None
+
+    def _wrap(self, model: Any, is_compiled: bool) -> nn.Module:
+        """Returns the model as submissions get it: distributed over the ranks, and compiled."""
         if self.backend.topology.world_size > 1:
             gpus = [self.backend.device] if self.backend.device_type == "cuda" else None
             model = nn.parallel.DistributedDataParallel(
                 model, device_ids=gpus, find_unused_parameters=self._has_unused_parameters
             )
-        self.is_compiled = self.backend.compiles(self.pipeline.spec)
-        return (torch.compile(model, dynamic=False) if self.is_compiled else model), None
+        return torch.compile(model, dynamic=False) if is_compiled else model
 
     def model_fn(
         self,
@@ -233,6 +237,8 @@ def masked_loss(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, to
         >>> {name: value.tolist() for name, value in result.items()}
         {'summed': 3.0, 'n_valid_examples': 2.0, 'per_example': [1.0, 2.0, 0.0]}
     """
+    # In bfloat16, a count of 1,001 would be 1,000.
+    losses = losses.to(torch.promote_types(losses.dtype, torch.float32))
     if mask is None:
         count = losses.new_full((), len(losses))
     else:

@@ -138,7 +138,8 @@ class Comparison:
     def applicable_references(self) -> dict[str, dict[str, WorkloadRuns]]:
         """Returns by algorithm and workload those that were made as this comparison would be."""
         config = self._config
-        if config.references != "shipped" or config.workload_options or config.batch_size:
+        changes = config.workload_options, config.batch_size, config.precision == "bfloat16"
+        if config.references != "shipped" or any(changes):
             return {}
         references = tuned.references()
         current = {

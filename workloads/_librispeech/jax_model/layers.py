@@ -81,7 +81,8 @@ def front_end(
     module: nn.Module, config: SpeechConfig, inputs: tuple[jax.Array, jax.Array], augment: bool
 ) -> tuple[jax.Array, jax.Array]:
     frames, real = features.windowed_frames(jnp, features.constants(), *inputs)
-    values = features.log_mel(jnp, features.constants(), _power_spectrum(frames))
+    with jax.default_matmul_precision("float32"):
+        values = features.log_mel(jnp, features.constants(), _power_spectrum(frames))
     if augment:
         uniform = functools.partial(jax.random.uniform, module.make_rng("dropout"))
         values = features.spec_augment(jnp, config, values, real, uniform)

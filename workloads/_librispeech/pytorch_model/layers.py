@@ -85,6 +85,8 @@ class BatchNorm(nn.Module):
         return mean.float(), (square - mean.square()).float()
 
     def forward(self, values: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        # Under autocast the statistics stay float32, as those of PyTorch's own layer do.
+        values = values.to(self.running_mean.dtype)
         mean, variance = self.running_mean, self.running_var
         if self.training:
             mean, variance = self._moments(values, real)

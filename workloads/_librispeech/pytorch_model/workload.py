@@ -53,7 +53,7 @@ class PyTorchSpeechWorkload(SpeechWorkload, PyTorchWorkload):
         # Not every release has a CTC kernel for Apple's GPUs.
         device = "cpu" if logits.is_mps else logits.device
         losses = functional.ctc_loss(
-            logits.log_softmax(2).transpose(0, 1).to(device),
+            logits.float().log_softmax(2).transpose(0, 1).to(device),
             labels.to(device, torch.long),
             (1 - logit_paddings).sum(1).to(device, torch.long),
             (1 - label_paddings).sum(1).to(device, torch.long),
