@@ -77,7 +77,8 @@ def test_the_recomputed_pass_has_the_same_dropout():
     first, second = (step.loss(logits)["summed"] for _ in range(2))
     assert first == second
     torch.manual_seed(0)
-    for step.batch in step.workload.micro_batches_of(step.model, step.batch):
+    for part in step.workload.micro_batches_of(step.model, step.batch):
+        step.batch = part
         step.loss(step.logits(rate=0.5))["summed"].backward()
     accumulated = torch.cat([p.grad.flatten() for p in step.model.parameters()])
     assert_close(step.gradient(first), accumulated)

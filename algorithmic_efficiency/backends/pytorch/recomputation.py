@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,26 +29,17 @@ def in_parts(function: Callable[..., Any], *arguments: Any) -> Any:
     """
     if _Layers.count == 1:
         return function(*arguments)
-    stacked = micro_batches.stack(arguments, _Layers.count)
-    # Unlike indexing, this gives the parts' gradients one tensor between them.
-    parts = nesting.map_leaves(
-        lambda leaf, _: _Unbound(leaf.unbind()) if micro_batches.has_rows(leaf) else leaf, stacked
-    )
-    outputs = [
-        recomputed(function, *micro_batches.take(parts, number), check=_Layers.check)
-        for number in range(_Layers.count)
-    ]
-    return nesting.combine(torch.cat, outputs)
 
+    def parts_of(leaf: Any, _path: str) -> Iterator[Any]:
+        # Indexing would give each part a gradient of the whole batch's size.
+        return iter(leaf.unbind()) if micro_batches.has_rows(leaf) else itertools.repeat(leaf)
 
-class _Unbound:
-    ndim = 1
-
-    def __init__(self, parts: tuple[torch.Tensor, ...]) -> None:
-        self._parts = parts
-
-    def __getitem__(self, number: int) -> torch.Tensor:
-        return self._parts[number]
+    remaining = nesting.map_leaves(parts_of, micro_batches.stack(arguments, _Layers.count))
+    outputs = []
+    for _ in range(_Layers.count):
+        part = nesting.map_leaves(lambda parts, _: next(parts), remaining)
+        outputs.append(recomputed(function, *part, check=_Layers.check))
+    return nesting.combine(lambda parts: torch.cat(list(parts)), outputs)
 
 
 @contextlib.contextmanager

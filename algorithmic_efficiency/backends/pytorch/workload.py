@@ -79,7 +79,7 @@ class PyTorchWorkload(BaseWorkload):
         self.is_compiled = self.backend.compiles(self.pipeline.spec)
         return self._wrap(model, self.is_compiled), None
 
-    def _wrap(self, model: Any, is_compiled: bool) -> nn.Module:
+    def _wrap(self, model: Any, is_compiled: bool) -> Any:
         """Returns the model as submissions get it: distributed over the ranks, and compiled."""
         if self.backend.topology.world_size > 1:
             gpus = [self.backend.device] if self.backend.device_type == "cuda" else None
