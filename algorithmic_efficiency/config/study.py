@@ -38,7 +38,8 @@ class ManyTrialsOptions(TrainingOptions):
     ranks: int = _launch_option(1, "Devices for each trial.", minimum=1, maximum=65_536)
     cores_per_trial: int | None = _launch_option(
         None,
-        "CPU cores for each trial. By default one for each rank, or with GPUs an equal share.",
+        "CPU cores for each trial. By default one for each rank, or with GPUs an equal share. "
+        "On Slurm, that share is 8 for each GPU.",
         minimum=1,
     )
     parallel: int | None = _launch_option(

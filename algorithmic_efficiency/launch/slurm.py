@@ -23,10 +23,12 @@ _MAX_TIMEOUTS = 100
 _DEFAULTS = {"job-name": "algoeff-study", "time": "24:00:00", "requeue": True}
 # The study sets these, and relies on them.
 _OURS = ("array", "output", "error", "signal", "ntasks", "ntasks-per-node", "no-requeue", "wrap")
+# For the threads that decode and augment examples. The batch scripts in slurm/ ask for as many.
+_CPUS_PER_GPU = 8
 
 
 def sbatch_options(
-    given: Sequence[str], framework: str, ranks: int, cores: int | None
+    given: Sequence[str], framework: str, ranks: int, cores: int | None, device: str
 ) -> dict[str, Any]:
     """Returns all of the jobs' sbatch options: ours, and the user's, such as partition=gpu."""
     require_extra("slurm", "--slurm", "submitit")
@@ -44,11 +46,29 @@ def sbatch_options(
     if not nodes.isdecimal() or not int(nodes) or ranks % int(nodes):
         raise InputError(f"nodes={nodes} does not divide --ranks={ranks}. Change one of them.")
     options["ntasks-per-node"] = ranks // int(nodes) if framework == "pytorch" else 1
-    if cores:
-        options.setdefault(
-            "cpus-per-task", max(1, cores // int(nodes) // options["ntasks-per-node"])
-        )
+    # srun is always told the CPUs of a task, and Slurm refuses that together with cpus-per-gpu.
+    per_gpu = str(options.pop("cpus-per-gpu", ""))
+    if per_gpu and (not per_gpu.isdecimal() or not int(per_gpu)):
+        raise InputError(f"--slurm_options has cpus-per-gpu={per_gpu}. Give a number above 0.")
+    if per_gpu and (cores or "cpus-per-task" in options):
+        other = "--cores_per_trial" if cores else "cpus-per-task"
+        raise InputError(f"cpus-per-gpu and {other} both set the trials' CPUs. Drop one.")
+    uses_gpus = device == "cuda" or (device == "auto" and _asks_for_gpus(options))
+    cores = cores or ranks * int(per_gpu or (_CPUS_PER_GPU if uses_gpus else 1))
+    options.setdefault("cpus-per-task", max(1, cores // int(nodes) // options["ntasks-per-node"]))
     return options
+
+
+def _asks_for_gpus(options: dict[str, Any]) -> bool:
+    """Recognises gpus=a100:4, gpus-per-node=4, gres=gpu:4 and their like, but no count of 0."""
+    requests = [
+        request
+        for name, value in options.items()
+        for request in str(value).split(",")
+        if name.startswith("gpus")
+        or (name.startswith(("gres", "tres-per")) and re.match(r"(gres[/:])?gpu\b", request))
+    ]
+    return any(re.split("[:=]", request)[-1] != "0" for request in requests)
 
 
 class _SlurmTask:
@@ -145,7 +165,10 @@ def submit(
         try:
             sent = executor.submit_array([_SlurmTask(job, devices, on_failure) for job in chunk])
         except submitit.core.utils.FailedJobError as error:
-            raise InputError(f"sbatch refused the jobs: {error}\nSee --slurm_options.") from None
+            raise InputError(
+                f"sbatch refused the jobs: {error}\nEach task asks for {options['cpus-per-task']} "
+                "CPU(s). See --slurm_options and --cores_per_trial."
+            ) from None
         for job, handle in zip(chunk, sent, strict=True):
             yield job, handle.job_id
 

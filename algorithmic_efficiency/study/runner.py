@@ -45,7 +45,7 @@ class StudyRunner:
         self._slots = [slots.Slot()]
         if options.slurm:
             self._sbatch = slurm.sbatch_options(
-                options.slurm_options, shared.framework, ranks, cores
+                options.slurm_options, shared.framework, ranks, cores, shared.device
             )
         else:
             self._slots = slots.divide(shared.device, ranks, cores, options.parallel)

@@ -61,6 +61,15 @@ def test_a_crash_is_recorded_and_not_requeued(slurm, tmp_path):
     assert trial(tmp_path, "obedient").summary["launches"] == 1
 
 
+@pytest.mark.parametrize(("more", "cpus"), [("", 8), (",cpus-per-gpu=3", 3)])
+def test_a_trial_on_a_gpu_node_gets_several_cpus(slurm, tmp_path, more, cpus):
+    path = write_obedient(tmp_path, "print('CPUs:', os.environ['SLURM_CPUS_PER_TASK'])")
+    flags = "--slurm", f"--slurm_options=gpus-per-node=1,mem=4G{more}", "--nosmoke_test"
+    slurm.run("algoeff", *study_arguments(tmp_path, *flags, submissions=path))
+    (log,) = tmp_path.glob("race/.study/trials/obedient/*/*/trial_1.log")
+    assert f"CPUs: {cpus}\n" in log.read_text()
+
+
 def test_a_sweep_is_an_array_too(slurm, tmp_path):
     flags = "--slurm", "--grid=learning_rate=0.01,0.1", "--grid=batch_size=4"
     assert "learning_rate=0.1" in slurm.run("algoeff", *sweep_arguments(tmp_path, *flags))
