@@ -183,7 +183,7 @@ def _not_prepared(spec: WorkloadSpec, recipe: Bundled | External, data_dir: Path
     command += f" --data_dir={path}"
     if isinstance(recipe, Bundled):
         remedy = f"Run: {command}"
-    elif recipe.downloads:
+    elif recipe.is_public:
         remedy = (
             f"To download it, run: {command}\n"
             f"If you have it already, add --source=PATH, where PATH is {recipe.expected}."

@@ -104,6 +104,7 @@ class Download:
         url: Where the file is published. The last component becomes its name on disk.
         size_bytes: The published size. Without it, the server's Content-Length is used.
         sha256: The published checksum. Without it, the user is told that only the size is checked.
+        path: Its place in the folder of downloads, if that is not the URL's last component.
 
     Example:
         >>> Download(url="https://example.org/data/points.csv", size_bytes=1024).name
@@ -113,11 +114,34 @@ class Download:
     url: str
     size_bytes: int | None = None
     sha256: str | None = None
+    path: str | None = None
 
     @property
     def name(self) -> str:
         """Returns the file's name on disk."""
-        return self.url.rpartition("/")[2]
+        return self.path or self.url.rpartition("/")[2]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HubFolder:
+    """Public files on the Hugging Face hub, which gives their names, sizes and checksums.
+
+    Args:
+        repository: The dataset's name on the hub.
+        path: The folder in it. The files below it keep their subfolders.
+        suffix: Only files whose names end in this are downloaded.
+        extra: The extra to name if huggingface_hub is not installed.
+
+    Example:
+        >>> files = HubFolder(repository="lab/points", path="data", suffix=".csv", extra="text")
+        >>> External(find=lambda path, options: None, expected="CSV files", hub=files).is_public
+        True
+    """
+
+    repository: str
+    path: str
+    suffix: str
+    extra: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,6 +153,8 @@ class External:
             folder, or else None. Every run calls it on --data_dir, so look only at names.
         expected: What --source should be. It completes the message "Expected ...".
         downloads: The public files. `find` must recognise a folder that holds them.
+        hub: Where the public files are on the Hugging Face hub. With this, `downloads` only names
+            the files to fetch from a mirror.
         options: The dataset-specific flags that it takes, from `config.data.RECIPE_OPTIONS`. If one
             names a file, add that file to `Source.files`, so that a change to it is noticed.
         run_flags: Maps a flag of `algoeff run` to the option that it sets when a run converts a
@@ -150,6 +176,12 @@ class External:
     find: Callable[[Path, Options], Source | None]
     expected: str
     downloads: Sequence[Download] = ()
+    hub: HubFolder | None = None
     options: Sequence[str] = ()
     run_flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
     check: Callable[[Prepared, Options], None] = lambda data, options: None
+
+    @property
+    def is_public(self) -> bool:
+        """Whether `algoeff data prepare` can download the data."""
+        return bool(self.downloads or self.hub)

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import http.server
 import threading
+import types
 
 import pytest
 
@@ -25,7 +26,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.requests.append((self.path, start))
         if "status" in fault:
-            self.send_error(fault["status"])
+            self.send_response(fault["status"])
+            for header in fault.get("headers", {}).items():
+                self.send_header(*header)
+            self.end_headers()
             return
         content, start = fault.get("content", CONTENT), fault.get("start", start)
         self.send_response(206 if start else 200)
@@ -83,6 +87,42 @@ def test_a_cut_download_resumes(server, tmp_path, script, starts):
     assert server.requests == [("/public/pcba.zip", start) for start in starts]
     assert downloaded(tmp_path) == {"pcba.zip": CONTENT}
     assert data.info["examples"] == {"train": 30, "validation": 15, "test": 15}
+    assert data.origin["download"] == {"sha256": {"pcba.zip": hashlib.sha256(CONTENT).hexdigest()}}
+
+
+def refusal(retry_after, status=429):
+    return {"status": status, "headers": {"Retry-After": retry_after}}
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The pauses that a download makes, on a clock that stands at the start of 2030."""
+    taken = []
+    clock = types.SimpleNamespace(sleep=taken.append, time=lambda: 1_893_456_000)
+    monkeypatch.setattr(download, "time", clock)
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ([refusal("120"), refusal("7", status=503)], [120, 7]),
+        ([refusal("Tue, 01 Jan 2030 00:01:30 GMT")], [90]),
+        ([refusal("Mon, 31 Dec 2029 23:00:00 GMT"), refusal("soon"), refusal("-5")], [0, 0, 0]),
+    ],
+)
+def test_it_waits_as_long_as_the_server_asks(server, tmp_path, pauses, script, expected):
+    server.script += script
+    sources.prepare("ogbg", None, tmp_path)
+    assert pauses == expected and downloaded(tmp_path) == {"pcba.zip": CONTENT}
+
+
+@pytest.mark.parametrize(("wait", "expected"), [("86,400", []), ("5", [5, 5, 5])])
+def test_it_does_not_wait_for_ever(server, tmp_path, pauses, wait, expected):
+    server.script += [refusal(wait.replace(",", ""))] * 9
+    with pytest.raises(InputError, match=f"status 429, and a request to wait {wait} s"):
+        sources.prepare("ogbg", None, tmp_path)
+    assert pauses == expected and len(server.requests) == len(expected) + 1
 
 
 def test_the_next_command_carries_on_and_later_ones_download_nothing(server, tmp_path):

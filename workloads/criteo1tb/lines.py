@@ -1,7 +1,7 @@
 """From lines of the click logs to the model's inputs."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ BUCKETS = np.array(
     np.uint64,
 )  # fmt: skip
 MAX_LINE_BYTES = 1 << 16
+FIELDS = 1 + COUNTS + CATEGORIES
+MISSING = ["", "-1"]
 
-_FIELDS = 1 + COUNTS + CATEGORIES
-_MISSING = ["", "-1"]
 _MISSING_TOKEN = b"00000000"
 _HEX_DIGITS = b"0123456789abcdef"
 # Arrow converts so much text at a time, column by column. More would not stay in the cache.
@@ -88,46 +88,58 @@ def _parse(text: bytes) -> tuple[np.ndarray, np.ndarray]:
     import pyarrow as pa
     from pyarrow import csv
 
-    names = [str(number) for number in range(_FIELDS)]
-    types = [pa.float32()] * (1 + COUNTS) + [pa.binary(8)] * CATEGORIES
+    names = [str(number) for number in range(FIELDS)]
+    types = column_types()
     table = csv.read_csv(
         pa.BufferReader(text),
         csv.ReadOptions(column_names=names, use_threads=False, block_size=_CACHED_BYTES),
         csv.ParseOptions(delimiter="\t", quote_char=False),
-        csv.ConvertOptions(column_types=dict(zip(names, types, strict=True)), null_values=_MISSING),
+        csv.ConvertOptions(column_types=dict(zip(names, types, strict=True)), null_values=MISSING),
     )
-    labels = _values(table.column(0), np.float32(-1))
+    return features([column.combine_chunks() for column in table.columns])
+
+
+def column_types() -> list[Any]:
+    """Returns the Arrow type in which `features` takes each field."""
+    import pyarrow as pa
+
+    return [pa.float32()] * (1 + COUNTS) + [pa.binary(8)] * CATEGORIES
+
+
+def features(columns: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns inputs and labels from an Arrow array for each field. Raises ValueError if wrong."""
+    labels = _values(columns[0], np.float32(-1))
     if not ((labels == 0) | (labels == 1)).all():
         raise ValueError
-    features = np.empty((COUNTS + CATEGORIES, len(labels)), np.float32)
+    inputs = np.empty((COUNTS + CATEGORIES, len(labels)), np.float32)
     for column in range(COUNTS):
-        counts = _values(table.column(1 + column), np.float32(0))
+        counts = _values(columns[1 + column], np.float32(0))
         if not (np.isfinite(counts) & (counts == np.rint(counts))).all():
             raise ValueError
         # Rounded from float64, as float32 logarithms differ between processors.
-        features[column] = np.log(np.maximum(counts, 0) + 1, dtype=np.float64)
+        inputs[column] = np.log(np.maximum(counts, 0) + 1, dtype=np.float64)
     for column in range(CATEGORIES):
-        tokens = _values(table.column(1 + COUNTS + column), np.frombuffer(_MISSING_TOKEN, "<u8")[0])
+        tokens = _values(columns[1 + COUNTS + column], np.frombuffer(_MISSING_TOKEN, "<u8")[0])
         if tokens.tobytes().translate(None, _HEX_DIGITS):
             raise ValueError
         hashes, buckets = fingerprint(tokens, column), BUCKETS[column]
         # NumPy divides by a constant much faster than it takes a remainder. In float32 the larger
         # ids lose their last bits, as the benchmark's do.
-        features[COUNTS + column] = (hashes - hashes // buckets * buckets).view(np.int64)
-    return np.ascontiguousarray(features.T), labels.astype(np.uint8)
+        inputs[COUNTS + column] = (hashes - hashes // buckets * buckets).view(np.int64)
+    return np.ascontiguousarray(inputs.T), labels.astype(np.uint8)
 
 
-def _values(column: Any, default: np.generic) -> np.ndarray:
-    """Returns an Arrow column as a NumPy array, with `default` for missing values.
+def _values(array: Any, default: np.generic) -> np.ndarray:
+    """Returns an Arrow array as a NumPy array, with `default` for missing values.
 
     It reads the buffers directly, since Arrow's conversion imports pandas and cannot do tokens.
     """
-    array = column.combine_chunks()
     present, data = array.buffers()
-    values = np.frombuffer(data, default.dtype, len(array))
+    start, end = array.offset, array.offset + len(array)
+    values = np.frombuffer(data, default.dtype, end)[start:]
     if not array.null_count:
         return values
-    bits = np.unpackbits(np.frombuffer(present, np.uint8), count=len(array), bitorder="little")
+    bits = np.unpackbits(np.frombuffer(present, np.uint8), count=end, bitorder="little")[start:]
     return np.where(bits.view(bool), values, default)
 
 
@@ -144,10 +156,10 @@ def _bad_line(text: bytes, name: object, first_line: int) -> InputError:
         else:
             lines, first_line = lines[len(half) :], first_line + len(half)
     fields = lines[0].decode("utf-8-sig", "replace").rstrip("\r\n").split("\t")
-    fault = "is wrong" if len(fields) == _FIELDS else f"has {len(fields)} of {_FIELDS} fields"
+    fault = "is wrong" if len(fields) == FIELDS else f"has {len(fields)} of {FIELDS} fields"
     count, token = r"(-?\d{1,38}(\.0*)?)?", r"([0-9a-f]{8}|-1)?"
     patterns = [r"[01](\.0*)?", *[count] * COUNTS, *[token] * CATEGORIES]
-    if len(fields) == _FIELDS:
+    if len(fields) == FIELDS:
         for number, (field, pattern) in enumerate(zip(fields, patterns, strict=True), 1):
             if not re.fullmatch(pattern, field, re.ASCII):
                 fault = f"has {field[:40]!r} in field {number}"

@@ -1,4 +1,4 @@
-"""From Criteo's files, one a day, or from the pieces that the official set-up cuts them into."""
+"""From Criteo's text or Parquet files, or the pieces that the official set-up cuts a day into."""
 
 import collections
 import functools
@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from algorithmic_efficiency.data.prepare import archives
-from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
+from algorithmic_efficiency.data.recipe import Bundled, External, HubFolder, Options, Source
 from algorithmic_efficiency.data.spool import PartOutput
 from algorithmic_efficiency.data.store import SPLITS
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError, require_extra
 
-from . import generated, lines
+from . import generated, lines, parquet_files
 from .data import STORED_ORDER
 
 OFFICIAL_SIZES = {"train": 4_195_197_692, "validation": 83_274_637, "test": 95_000_000}
@@ -24,28 +24,45 @@ OFFICIAL_SIZES = {"train": 4_195_197_692, "validation": 83_274_637, "test": 95_0
 PIECE_LINES = 5_000_000
 
 _DAYS = 24
-_NAME = re.compile(r"day_(\d{1,3})(?:_(\d{2,4}))?(\.csv|\.tsv|\.txt)?(\.gz)?", re.ASCII)
+_NAME = re.compile(r"day_(\d{1,3})(?:_(\d{2,4}))?(\.csv|\.tsv|\.txt|\.parquet)?(\.gz)?", re.ASCII)
+# A folder of one day's Parquet files. Its name has the day's date or number.
+_PARTITION = re.compile(r"day=(\d{4}-\d\d-\d\d|\d{1,3})", re.ASCII)
 # A day has about 50 GB.
 _MAX_FILE_BYTES = 256 << 30
 # The real logs take 687 GB once prepared, 1.1 TB as text and 342 GB gzipped.
 _PREPARED_PER_PLAIN_BYTE, _PREPARED_PER_GZIPPED_BYTE = 0.63, 2.02
+_PREPARED_ROW_BYTES = 39 * 4 + 1
 _MINI_PIECE_LINES = 250
 _MINI_SIZES = {"train": 50_000, "validation": 8000, "test": 2000}
 
 
-def _append(blocks: Iterable[bytes], name: object, output: Writer | PartOutput) -> int:
+def _append(rows: Iterable[tuple[np.ndarray, np.ndarray]], output: Writer | PartOutput) -> int:
     count = 0
-    for inputs, labels in lines.parse(blocks, name):
+    for inputs, labels in rows:
         output.append("inputs", inputs)
         output.append("labels", labels)
         count += len(labels)
-    if not count:
-        raise InputError(f"{name} has no lines. Get a fresh copy, or move it away.")
     return count
 
 
 def _convert_file(path: Path, output: PartOutput) -> int:
-    return _append(archives.File(path).blocks(_MAX_FILE_BYTES, output.advance), path, output)
+    if parquet_files.is_parquet(path):
+        # A day may have empty files among its others.
+        return _append(parquet_files.parse(path), output)
+    blocks = archives.File(path).blocks(_MAX_FILE_BYTES, output.advance)
+    if count := _append(lines.parse(blocks, path), output):
+        return count
+    raise _no_lines(path)
+
+
+def _no_lines(path: Path) -> InputError:
+    return InputError(f"{path} has no lines. Get a fresh copy, or move it away.")
+
+
+def _prepared_bytes(path: Path, size: int) -> float:
+    if parquet_files.is_parquet(path):
+        return parquet_files.count_rows(path) * _PREPARED_ROW_BYTES
+    return size * (_PREPARED_PER_GZIPPED_BYTE if path.suffix == ".gz" else _PREPARED_PER_PLAIN_BYTE)
 
 
 def _divide(
@@ -76,17 +93,17 @@ def _convert(days: Mapping[int, Sequence[Path]], output: Writer) -> None:
 
     require_extra("criteo", "Preparing the click logs", "pyarrow")
     parts = [Part.of_file(path) for files in days.values() for path in files]
-    estimates = [
-        part.size
-        * (_PREPARED_PER_GZIPPED_BYTE if part.name.endswith(".gz") else _PREPARED_PER_PLAIN_BYTE)
-        for part in parts
-    ]
+    # This opens every Parquet file, so that a damaged one is not found hours later.
+    estimates = [_prepared_bytes(Path(part.name), part.size) for part in parts]
     # A part is on disk twice while it joins the arrays.
     needed = sum(estimates) + max(estimates)
     counts = iter(
         convert_parts(output, _convert_file, parts, label="Click logs", needed_bytes=int(needed))
     )
     per_day = [sum(itertools.islice(counts, len(files))) for files in days.values()]
+    for files, count in zip(days.values(), per_day, strict=True):
+        if not count:
+            raise _no_lines(files[0])
     training, sizes = split_sizes(per_day)
     if not all(sizes.values()):
         raise InputError(
@@ -100,13 +117,21 @@ def _convert(days: Mapping[int, Sequence[Path]], output: Writer) -> None:
             f"the data is not the whole click logs: it has {sum(per_day):,} lines of {len(days)} "
             f"days, not {sum(OFFICIAL_SIZES.values()):,} of the days 0 to {_DAYS - 1}"
         )
+    elif any(map(parquet_files.is_parquet, itertools.chain(*days.values()))):
+        # The two splits' targets differ by 2%, so another cut would be another task.
+        output.unofficial_reason = (
+            "the Parquet files are not known to have the rows in the order of the text files, "
+            "and that order divides the last day into test and validation"
+        )
 
 
 def _files_by_day(paths: Iterable[Path]) -> dict[int, list[Path]]:
     """Returns each day's pieces, or else its whole file. The official set-up leaves both."""
     found: dict[int, dict[int | None, Path]] = collections.defaultdict(dict)
-    # Of several copies, one that is gzipped: its checksum tells if it is complete.
-    for path in sorted(paths, key=lambda path: (path.suffix == ".gz", path.name)):
+    # Of several copies, one that is gzipped: its checksum tells if it is complete. Text
+    # comes before Parquet, since its order is the benchmark's.
+    preference = {".parquet": -1, ".gz": 1}
+    for path in sorted(paths, key=lambda path: (preference.get(path.suffix, 0), path.name)):
         if (match := _NAME.fullmatch(path.name)) and not path.is_dir():
             found[int(match[1])][int(match[2]) if match[2] else None] = path
     return {
@@ -115,13 +140,35 @@ def _files_by_day(paths: Iterable[Path]) -> dict[int, list[Path]]:
     }
 
 
+def _partitions_by_day(paths: Iterable[Path]) -> dict[int, list[Path]]:
+    """Returns the Parquet files of each folder day=DATE. The days are numbered from 0."""
+
+    def by_numbers(path: Path) -> list[int | str]:
+        pieces = re.split(r"([0-9]+)", path.name)
+        return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+
+    def files_in(folder: Path) -> list[Path]:
+        files = filter(parquet_files.is_parquet, folder.iterdir())
+        return sorted((file for file in files if file.name[0] not in "._"), key=by_numbers)
+
+    folders = (path for path in paths if _PARTITION.fullmatch(path.name) and path.is_dir())
+    return dict(enumerate(filter(None, map(files_in, sorted(folders, key=by_numbers)))))
+
+
+def _days_in(folder: Path) -> dict[int, list[Path]]:
+    """Looks for text files, and then for folders of Parquet files: these, or the hub's data/."""
+    inside = [*folder.iterdir()]
+    partitions = [folder, *inside, *folder.glob("data/day=*")]
+    return _files_by_day(inside) or _partitions_by_day(partitions)
+
+
 def _find(path: Path, options: Options) -> Source | None:
     if path.is_file():
         if archives.is_zip(path):
             raise InputError(f"{path} is a zip. Unpack it, and name the folder of day_*.gz files.")
         return Source(path, [path], functools.partial(_convert, {0: [path]}))
     for folder in (path / "criteo1tb", path):
-        if folder.is_dir() and (days := _files_by_day(folder.iterdir())):
+        if folder.is_dir() and (days := _days_in(folder)):
             files = list(itertools.chain(*days.values()))
             return Source(folder, files, functools.partial(_convert, days))
     return None
@@ -129,15 +176,20 @@ def _find(path: Path, options: Options) -> Source | None:
 
 def _make_mini(output: Writer) -> None:
     require_extra("criteo", "Making criteo1tb_mini", "pyarrow")
-    _append([generated.click_log(sum(_MINI_SIZES.values()))], "the generated log", output)
+    log = generated.click_log(sum(_MINI_SIZES.values()))
+    _append(lines.parse([log], "the generated log"), output)
     _divide(output, [_MINI_SIZES["train"]], _MINI_SIZES, _MINI_PIECE_LINES)
 
 
 RECIPES = {
     "criteo1tb": External(
         find=_find,
-        expected="a folder with day_0.gz to day_23.gz of Criteo AI Lab's Terabyte click logs, or "
-        "with the official set-up's files day_0_00, day_0_01 and so on",
+        expected="a folder with day_0.gz to day_23.gz of Criteo AI Lab's Terabyte click logs, "
+        "with their Parquet files in folders such as day=2015-02-15, or with the official "
+        "set-up's files day_0_00, day_0_01 and so on",
+        hub=HubFolder(
+            repository="criteo/CriteoClickLogs", path="data", suffix=".parquet", extra="criteo"
+        ),
     ),
     "criteo1tb_mini": Bundled(
         make=_make_mini,

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from algorithmic_efficiency.data.recipe import Bundled, Download, External, Options, Source
+from algorithmic_efficiency.data.recipe import (
+    Bundled,
+    Download,
+    External,
+    HubFolder,
+    Options,
+    Source,
+)
 from algorithmic_efficiency.data.writer import Writer
 from algorithmic_efficiency.errors import InputError
 
@@ -17,7 +24,10 @@ from . import (
     splitting,
 )
 
-_URL = "https://huggingface.co/datasets/HuggingFaceFW/fineweb-edu/resolve/main/sample/10BT"
+_HUB = HubFolder(
+    repository="HuggingFaceFW/fineweb-edu", path="sample/10BT", suffix=".parquet", extra="text"
+)
+_URL = f"https://huggingface.co/datasets/{_HUB.repository}/resolve/main/{_HUB.path}"
 _FILES = 14
 _TRAIN_SEQUENCES = 8_749_870
 # Another split of the same documents has about as many. One file fewer is 7% less.
@@ -105,6 +115,7 @@ RECIPES = {
         expected="a Parquet or JSON Lines file of documents with a field named text, a folder of "
         "such files, or the official set-up's fineweb_edu_10B folder",
         downloads=[Download(url=f"{_URL}/{number:03}_00000.parquet") for number in range(_FILES)],
+        hub=_HUB,
         options=("tokenizer",),
     ),
     "finewebedu_lm_mini": Bundled(

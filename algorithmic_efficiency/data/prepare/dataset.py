@@ -4,9 +4,10 @@ import json
 import logging
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from algorithmic_efficiency.data import locate, writer
-from algorithmic_efficiency.data.prepare import download
+from algorithmic_efficiency.data.prepare import download, hub
 from algorithmic_efficiency.data.recipe import Bundled, External, Options, Source
 from algorithmic_efficiency.data.store import Prepared
 from algorithmic_efficiency.errors import InputError
@@ -72,9 +73,17 @@ def prepare(
         if isinstance(recipe, Bundled):
             locate.make_bundled(folder, spec.dataset, recipe)
         else:
-            downloads = folder.parent / "downloads" / spec.dataset
-            local = local or _downloaded(recipe, source, downloads, options)
-            locate.convert(folder, spec.dataset, local, {"fingerprint": identity})
+            origin: dict[str, Any] = {"fingerprint": identity}
+            if local is None:
+                downloads = folder.parent / "downloads" / spec.dataset
+                origin["download"] = _download(recipe, source, downloads)
+                local = locate.find_source(recipe, downloads, options)
+                if local is None:
+                    raise InputError(
+                        f"The files that were downloaded into {downloads} are not laid out as "
+                        f"expected. Give --source=PATH, where PATH is {recipe.expected}."
+                    )
+            locate.convert(folder, spec.dataset, local, origin)
         return Prepared(folder)
 
 
@@ -90,7 +99,13 @@ def _local_source(
         raise InputError(f"--source={plain(source)} {fault}. Expected {recipe.expected}.")
     if not source and (found := locate.find_source(recipe, data_dir, options)):
         return found
-    if not recipe.downloads:
+    if source and recipe.hub and not recipe.downloads:
+        raise InputError(
+            f"--source={plain(source)} is a URL, but only the Hugging Face hub knows the names of "
+            f"the files of {spec.name}. To use a mirror of the hub, set HF_ENDPOINT to its URL, "
+            "and leave --source out."
+        )
+    if not recipe.is_public:
         raise InputError(
             f"{spec.name} has no download. Give --source=PATH, where PATH is {recipe.expected}."
         )
@@ -101,13 +116,23 @@ def _public_identity(options: Options) -> str:
     return f"{_PUBLIC} {json.dumps(dict(options), sort_keys=True)}" if options else _PUBLIC
 
 
-def _downloaded(recipe: External, mirror: str | None, folder: Path, options: Options) -> Source:
+def _download(recipe: External, mirror: str | None, folder: Path) -> dict[str, Any]:
+    """Fetches the public files into `folder`, and returns the manifest's record of them."""
+    record: dict[str, Any] = {}
+    items = recipe.downloads
     with writer.write_errors(folder):
-        for item in recipe.downloads:
-            download.fetch(item, download.on_mirror(mirror, item) if mirror else item.url, folder)
-    source = locate.find_source(recipe, folder, options)
-    assert source is not None, "a recipe must recognise its own downloads"
-    return source
+        if recipe.hub and not mirror:
+            record["repository"] = recipe.hub.repository
+            record["revision"], items = hub.list_downloads(recipe.hub, folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        writer.require_space(folder, sum(download.missing_bytes(item, folder) for item in items))
+        record["sha256"] = {
+            item.name: download.fetch(
+                item, download.on_mirror(mirror, item) if mirror else item.url, folder
+            )
+            for item in items
+        }
+    return record
 
 
 def _already_there(folder: Path, identity: str) -> Prepared | None:

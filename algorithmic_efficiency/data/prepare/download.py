@@ -3,6 +3,8 @@
 A file with no published checksum is accepted once it has the length that the server announced.
 """
 
+import contextlib
+import email.utils
 import hashlib
 import http.client
 import logging
@@ -25,12 +27,18 @@ _log = logging.getLogger(__name__)
 _TIMEOUT_SEC = 30
 # How long to wait after each attempt in a row that receives nothing. After the last, it gives up.
 RETRY_PAUSES_SEC = (0.5, 2.0, 8.0)
+# A server that asks for a longer pause than this is left for a later command.
+_MAX_RETRY_AFTER_SEC = 3600
 _BLOCK_BYTES = 1 << 20
 _TRY_LATER = frozenset({408, 429, 500, 502, 503, 504})
 
 
 class _Interrupted(Exception):
     """A failure that may not happen again on another attempt."""
+
+    def __init__(self, reason: object, retry_after_sec: float = 0.0) -> None:
+        super().__init__(reason)
+        self.retry_after_sec = retry_after_sec
 
 
 def is_url(source: str) -> bool:
@@ -48,26 +56,35 @@ def on_mirror(mirror: str, item: Download) -> str:
     return parts._replace(path=f"{parts.path.rstrip('/')}/{item.name}").geturl()
 
 
-def fetch(item: Download, url: str, folder: Path) -> None:
-    """Downloads the file into `folder`, unless it is already there. The caller holds the lock."""
+def missing_bytes(item: Download, folder: Path) -> int:
+    """Returns how much of the file has yet to be downloaded, or 0 if its size is unknown."""
+    present = max(_size(folder / item.name), _size(folder / f"{item.name}.part"))
+    return max((item.size_bytes or 0) - present, 0)
+
+
+def fetch(item: Download, url: str, folder: Path) -> str:
+    """Downloads the file into `folder`, unless it is already there, and returns its SHA-256.
+
+    The caller holds the lock.
+    """
     target, partial = folder / item.name, folder / f"{item.name}.part"
     if (
         target.is_file()
         and item.size_bytes in (None, _size(target))
-        and (item.sha256 is None or _sha256(target) == item.sha256)
+        and item.sha256 in (None, found := _sha256(target))
     ):
-        return
-    folder.mkdir(parents=True, exist_ok=True)
+        return found
+    target.parent.mkdir(parents=True, exist_ok=True)
     _log.info("Downloading %s%s", url, f" ({item.size_bytes:,} bytes)" if item.size_bytes else "")
     if item.sha256 is None:
         _log.info("No checksum of %s is known, so only its length is checked.", item.name)
     # If an earlier command left the wrong bytes, the checksum fails. Then start from zero, once.
     for _ in range(2 if _size(partial) else 1):
         _complete(partial, url, item)
-        if (found := item.sha256 and _sha256(partial)) == item.sha256:
+        if item.sha256 in (None, found := _sha256(partial)):
             partial.replace(target)
             _version_file(partial).unlink(missing_ok=True)
-            return
+            return found
         partial.unlink()
     raise _wrong_file(url, f"its SHA-256 is {found}, not {item.sha256}")
 
@@ -81,10 +98,13 @@ def _complete(partial: Path, url: str, item: Download) -> None:
             _transfer(partial, url, item)
             return
         except _Interrupted as error:
+            may_wait = error.retry_after_sec <= _MAX_RETRY_AFTER_SEC
             if _size(partial) > furthest:
                 furthest, pauses = _size(partial), iter(RETRY_PAUSES_SEC)
-            elif (pause := next(pauses, None)) is not None:
-                time.sleep(pause)
+            elif may_wait and (pause := next(pauses, None)) is not None:
+                if error.retry_after_sec > pause:
+                    _log.info("The server asks for a pause of %.0f s.", error.retry_after_sec)
+                time.sleep(max(pause, error.retry_after_sec))
             else:
                 whole = f" of {item.size_bytes:,}" if item.size_bytes else ""
                 raise InputError(
@@ -160,7 +180,9 @@ def _request(url: str, start: int) -> http.client.HTTPResponse:
     except urllib.error.HTTPError as error:
         error.close()
         if error.code in _TRY_LATER:
-            raise _Interrupted(f"HTTP status {error.code}") from None
+            wait = _retry_after_sec(error.headers.get("Retry-After", ""))
+            asked = f", and a request to wait {wait:,.0f} s" if wait else ""
+            raise _Interrupted(f"HTTP status {error.code}{asked}", wait) from None
         raise InputError(
             f"Cannot download {url}: HTTP status {error.code}. "
             "Name a mirror, or a copy on disk, with --source."
@@ -169,6 +191,16 @@ def _request(url: str, start: int) -> http.client.HTTPResponse:
         raise InputError(f"{plain(url)} is not a valid URL: {plain(error)}.") from None
     except (OSError, http.client.HTTPException) as error:
         raise _Interrupted(getattr(error, "reason", error)) from None
+
+
+def _retry_after_sec(header: str) -> float:
+    """Reads Retry-After, which is a number of seconds or a date. Anything else counts as 0."""
+    if header.strip().isdecimal():
+        return float(header)
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := email.utils.parsedate_tz(header):
+            return max(email.utils.mktime_tz(date) - time.time(), 0.0)
+    return 0.0
 
 
 def _blocks(response: http.client.HTTPResponse) -> Iterator[bytes]:

@@ -1,8 +1,10 @@
 """Preparing LibriSpeech from folders, archives, a mirror and the official set-up's folder."""
 
+import dataclasses
 import functools
 import gzip
 import http.server
+import importlib.metadata
 import io
 import shutil
 import threading
@@ -16,9 +18,10 @@ from algorithmic_efficiency.data.prepare.subwords import Detokenizer, Tokenizer
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.workloads._librispeech import corpus
+from algorithmic_efficiency.workloads._librispeech.prepare import RECIPES
 from tests import harness
 from tests.data import sources
-from tests.support import algoeff, external
+from tests.support import external
 from tests.workloads.librispeech import files
 
 NAME = "librispeech_conformer"
@@ -86,18 +89,27 @@ def test_only_the_whole_corpus_with_its_vocabulary_size_is_official(clean, tmp_p
     assert sources.prepare(NAME, clean[0], tmp_path / "b").unofficial_reason is None
 
 
-def test_archives_are_downloaded_from_a_mirror_and_read_in_parallel(clean, tmp_path):
+def test_the_archives_are_pinned_as_tensorflow_datasets_lists_them():
+    listing = "tensorflow_datasets/datasets/librispeech/checksums.tsv"
+    text = importlib.metadata.distribution("tensorflow-datasets").locate_file(listing).read_text()
+    published = {tuple(line.split("\t")[1:]) for line in text.splitlines()}
+    pinned = {(str(d.size_bytes), d.sha256, d.name) for d in RECIPES["librispeech"].downloads}
+    assert len(pinned) == 6 and pinned < published
+
+
+def test_archives_are_downloaded_from_a_mirror_and_read_in_parallel(clean, tmp_path, monkeypatch):
+    recipe = RECIPES["librispeech"]
+    unpinned = [dataclasses.replace(d, size_bytes=None, sha256=None) for d in recipe.downloads]
+    monkeypatch.setitem(RECIPES, "librispeech", dataclasses.replace(recipe, downloads=unpinned))
+    monkeypatch.setenv("ALGOEFF_PREPARE_WORKERS", "2")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     folder = files.write_archives(clean[0], tmp_path / "mirror")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            algoeff(
-                *("data", "prepare", "--workload=librispeech_deepspeech", f"--data_dir={tmp_path}"),
-                f"--source=http://127.0.0.1:{server.server_port}",
-                f"--vocab_size={files.VOCAB_SIZE}",
-                env={"ALGOEFF_PREPARE_WORKERS": "2"},
-            )
+            mirror = f"http://127.0.0.1:{server.server_port}"
+            sources.prepare("librispeech_deepspeech", mirror, tmp_path, vocab_size=files.VOCAB_SIZE)
         finally:
             server.shutdown()
     assert_holds(sources.open_data(NAME, tmp_path))
