@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 from pathlib import Path
 
 
@@ -17,7 +18,12 @@ class Source:
 
 def read(path: Path) -> Source:
     """Parses a Python file without running it."""
-    nodes = list(ast.walk(ast.parse(path.read_bytes(), str(path))))
+    return _parse(path, path.read_bytes())
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(path: Path, content: bytes) -> Source:
+    nodes = list(ast.walk(ast.parse(content, str(path))))
     imports: set[str] = set()
     bound: dict[str, str] = {}
     for node in nodes:

@@ -145,11 +145,18 @@ def _can_preload() -> bool:
 
 def _import_framework(framework: str) -> None:
     from algorithmic_efficiency import rules
+    from algorithmic_efficiency.compat import sources
     from algorithmic_efficiency.loading import registry
     from algorithmic_efficiency.training import runner  # noqa: F401
 
     # What every trial would otherwise import and read for itself.
-    importlib.import_module("filelock")
+    for module in ("filelock", "platformdirs", "google_crc32c", "xml.etree.ElementTree"):
+        importlib.import_module(module)
+    from algorithmic_efficiency.data.prepare import archives, tfds  # noqa: F401
+
+    shared = next(iter(registry.algorithms().values())).with_name("_shared")
+    for file in ("settings.py", "schedules.py", "functions.py", f"{framework}_training.py"):
+        sources.read(shared / file)
     for name in registry.workloads():
         rules.default_goal(name)
 
@@ -158,7 +165,7 @@ def _import_framework(framework: str) -> None:
 
         importlib.import_module("optax")
     else:
-        from algorithmic_efficiency.backends.pytorch import workload as _  # noqa: F401
+        from algorithmic_efficiency.backends.pytorch import bfloat16, micro_batches  # noqa: F401
 
         # The first torch.optim.Optimizer imports this, which takes as long as importing torch.
         with contextlib.suppress(ImportError):

@@ -76,11 +76,11 @@ class Importer(importlib.abc.MetaPathFinder):
         sys.meta_path.remove(self)
         sys.meta_path.remove(self._last_resort)
         sys.path[:] = [place for place in sys.path if place not in self._added_places]
-        tops = {self._package, *self._mapped}
+        tops = tuple(f"{top}." for top in (self._package, *self._mapped))
         files = {str(source.path) for source in self.own_sources()}
         for name, module in list(sys.modules.items()):
             origin = getattr(getattr(module, "__spec__", None), "origin", None)
-            if origin in files or tops.intersection(_prefixes(name)):
+            if origin in files or f"{name}.".startswith(tops):
                 del sys.modules[name]
 
     def _run(self, name: str, path: Path) -> types.ModuleType:

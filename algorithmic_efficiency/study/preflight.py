@@ -26,7 +26,11 @@ from algorithmic_efficiency.results.dependencies import Dependencies, Owner, Sha
 from algorithmic_efficiency.results.identity import Identity
 from algorithmic_efficiency.study.plan import Competitor, StudyPlan
 from algorithmic_efficiency.training import resolved_rules
-from algorithmic_efficiency.training.context import describe_ignored_batch_size, open_data
+from algorithmic_efficiency.training.context import (
+    check_micro_batches,
+    describe_ignored_batch_size,
+    open_data,
+)
 from algorithmic_efficiency.training.process import RunProcess
 from algorithmic_efficiency.training.provenance import Provenance
 from algorithmic_efficiency.workload_spec import WorkloadSpec
@@ -142,6 +146,8 @@ def _inspect(workloads: list[str], ranks: int, run: RunTask, answer: Path) -> No
                     f"--ranks={ranks} does not suit its batch size of {size} and {stages} pipeline "
                     f"stage(s) on {spec.name}. Change --ranks or --batch_size."
                 )
+            if config.micro_batches != "auto":
+                check_micro_batches(int(config.micro_batches), size * stages // ranks, stages)
             if not config.batch_size and (warning := describe_ignored_batch_size(functions, spec)):
                 warnings.append(warning)
     json_files.write(answer, vars(_Inspection(functions.source_hash, warnings, hashes)))
@@ -175,13 +181,17 @@ def smoke_test(
         except InputError as error:
             _log.warning("%s is not tried before the study. %s", competitor.name, error)
             return
+        # Two show whether the submission can run in micro-batches, and fit any mini's batch.
+        count = 1 if config.micro_batches == "1" else 2
         config = dataclasses.replace(
             config,
             workload=spec.name,
+            micro_batches=str(count),
+            budget_scale=1,
             benchmark_version=None,
             workload_targets=None,
             workload_options=(),
-            batch_size=math.ceil((spec.batch_size or 1) / ranks) * ranks,
+            batch_size=math.ceil((spec.batch_size or 1) / (ranks * count)) * ranks * count,
             eval_batch_size=None,
         )
     with tempfile.TemporaryDirectory() as scratch:

@@ -177,8 +177,8 @@ def make_context(
     jax_layout = jax_layouts.choose(config.framework, config.jax_layout, functions.jax_layout)
     pipeline = registry.workload_module(spec, "data").Pipeline(spec, prepared)
     backend.micro_batches = int(config.micro_batches)
+    check_micro_batches(backend.micro_batches, batch_size // backend.sharding.count, stages)
     if backend.micro_batches > 1:
-        _check_micro_batches(batch_size, stages, backend)
         micro_batches.check_pipeline(pipeline)
     workload_class = registry.workload_module(spec, f"{config.framework}_model").Workload
     pipeline, workload_class = jax_layouts.adapt(
@@ -218,9 +218,9 @@ def _warn_if_calibrated_otherwise(config: RunConfig, rules: ResolvedRules, data:
         _log.warning("%s was calibrated with other settings:%s", config.workload_targets, changes)
 
 
-def _check_micro_batches(batch_size: int, stages: int, backend: Backend) -> None:
-    count, size = backend.micro_batches, batch_size // backend.sharding.count
-    if stages > 1:
+def check_micro_batches(count: int, size: int, stages: int) -> None:
+    """Raises InputError unless a device's batch of `size` can run in `count` micro-batches."""
+    if stages > 1 and count > 1:
         raise InputError(
             "A submission with pipeline stages calls the layers itself, so --micro_batches cannot "
             "divide its batches. Drop the flag, and divide them in the submission."
