@@ -2,14 +2,16 @@
 
     python -m benchmarks.accelerator [--device=mps --frameworks=pytorch] [--workloads=wmt,ogbg]
 
-1. The workloads give the reference outputs on the device, and early batches arrive unharmed.
-2. Each mini reaches its target there, with the best baseline of its calibration.
-3. Each full-size step is timed against the device's limits.
+1. `algoeff doctor` finds nothing, on all visible cards. The other parts use the first.
+2. The full-size workloads give the reference outputs, and early batches arrive unharmed.
+3. Each mini reaches its target there, with the best baseline of its calibration.
+4. Each full-size step is timed against the device's limits.
 
-A part that fails does not stop the others. The exit status is 1 if any did. docs/gpu.md says what
-to install.
+A part that fails does not stop the others. The exit status is 1 if any did. docs/doctor.md says
+what to install.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,12 @@ from algorithmic_efficiency.io import terminal
 from benchmarks import workload_speed
 from tests.harness import Records, calibrated_baseline, run_arguments
 from tests.support import ROOT
+
+
+def passes_doctor(frameworks: list[str], device: str, environment: dict[str, str]) -> bool:
+    command = [sys.executable, "-m", "algorithmic_efficiency", "doctor", f"--device={device}"]
+    command += [f"--framework={frameworks[0]}"] if len(frameworks) == 1 else []
+    return subprocess.run(command, env=environment).returncode == 0
 
 
 def passes_tests(workloads: list[str], frameworks: list[str]) -> bool:
@@ -45,8 +53,10 @@ def reaches_target(mini: str, framework: str, device: str) -> tuple[str, ...]:
 
 
 def main() -> int:
+    with_all_cards = dict(os.environ)
     given = workload_speed.start(__doc__, "cuda")
-    verdicts = {"reference outputs": passes_tests(given.workloads, given.frameworks)}
+    verdicts = {"doctor": passes_doctor(given.frameworks, given.device, with_all_cards)}
+    verdicts["reference outputs"] = passes_tests(given.workloads, given.frameworks)
 
     minis = [f"{name}_mini" for name in ("mnist", *given.workloads)]
     rows = [reaches_target(mini, f, given.device) for mini in minis for f in given.frameworks]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.config.compare import CompareConfig
 from algorithmic_efficiency.config.data import PrepareConfig, VerifyConfig
+from algorithmic_efficiency.config.doctor import DoctorConfig
 from algorithmic_efficiency.config.fields import Config
 from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.config.study import CalibrationConfig, StudyConfig
@@ -82,6 +83,13 @@ def _check(flags: Flags) -> int:
     return 0 if runner.check(config) else 1
 
 
+def _doctor(flags: Flags) -> int:
+    config = DoctorConfig.from_keywords(flags)
+    from algorithmic_efficiency.doctor import runner
+
+    return 0 if runner.check(config) else 1
+
+
 def _list(flags: Flags) -> None:
     from algorithmic_efficiency.cli import listing
 
@@ -120,6 +128,7 @@ COMMANDS = {
         Command(
             CheckConfig, _check, "Try a submission, and say what would go wrong in a long run."
         ),
+        Command(DoctorConfig, _doctor, "Check this machine's devices and installation."),
         Command(ListConfig, _list, "List the workloads and the bundled algorithms."),
     )
 }

@@ -5,7 +5,7 @@ import functools
 import logging
 
 from algorithmic_efficiency.config.study import ManyTrialsOptions
-from algorithmic_efficiency.launch import claims, local, slots, slurm
+from algorithmic_efficiency.launch import claims, idle_cards, local, slots, slurm
 from algorithmic_efficiency.launch.launcher import Launcher
 from algorithmic_efficiency.launch.local import Job
 from algorithmic_efficiency.results import identity
@@ -91,6 +91,8 @@ class StudyRunner:
         record.workloads.update(preflight.identify_workloads(plan, may_convert))
         _log.info("Checking the submissions.")
         slot, ranks = self._slots[0], options.ranks
+        if not options.slurm:
+            idle_cards.warn(plan.shared, launcher, slot)
         for competitor in plan.competitors:
             found = preflight.identify_submission(plan, competitor, launcher, slot, ranks)
             record.submissions[competitor.name] = found

@@ -18,6 +18,7 @@ from typing import Self
 
 import numpy as np
 
+from algorithmic_efficiency.backends import diagnosis
 from algorithmic_efficiency.backends.base import Backend
 from algorithmic_efficiency.compat import current
 from algorithmic_efficiency.config import RunConfig
@@ -76,6 +77,9 @@ class RunProcess:
             return self._backend
         with garbage_collector_paused():
             backend = self._backend = registry.start_backend(self._config, self._topology)
+        fell_back = self._config.device == "auto" and backend.device_type == "cpu"
+        if fell_back and (notice := diagnosis.cpu_notice(self._config.framework)):
+            _log.log(notice[0], "%s", notice[1])
         # An earlier run in this process must not spare this one its compilation.
         backend.forget_compilations()
         if cache := self._config.compilation_cache:

@@ -1,0 +1,1 @@
+"""`algoeff doctor`: checks that this machine and its installed frameworks compute correctly."""
