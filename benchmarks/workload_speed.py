@@ -17,10 +17,8 @@ import math
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,9 +30,8 @@ from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading import registry
 from algorithmic_efficiency.submissions._shared.batches import get_batch_size
 from benchmarks import generated, timing
-from tests.harness import FRAMEWORKS, BareTraining, key, make_pipeline, make_workload
+from tests.harness import FRAMEWORKS, BareTraining, key, make_workload
 from tests.support import DEVICE
-from tests.workloads.imagenet_resnet.files import one_image
 
 # Examples in a batch on a CPU.
 CPU_ROWS = {
@@ -55,16 +52,8 @@ BYTES_A_WEIGHT = 7 * 4
 ON_CPU = DEVICE == "cpu"
 
 
-def make(name: str, framework: str, version: str, scratch: Path) -> Any:
-    data = {
-        "criteo1tb": generated.GeneratedClicks,
-        "fastmri": lambda: make_pipeline("fastmri_mini").prepared,
-        "finewebedu_lm": generated.generated_tokens,
-        "imagenet": lambda: one_image(scratch),
-        "librispeech": lambda: generated.generated_speech(scratch / "speech"),
-        "ogbg": lambda: generated.generated_molecules(4096),
-        "wmt": generated.generated_pairs,
-    }[registry.workload(name).dataset]()
+def make(name: str, framework: str, version: str) -> Any:
+    data = generated.DATASETS[registry.workload(name).dataset]()
     workload = make_workload(name, framework, data, **(CPU_SIZES.get(name, {}) if ON_CPU else {}))
     workload.backend.allow_tf32(rules.version(version).allows_tf32)
     workload.backend.compile_model = False if ON_CPU else None
@@ -153,8 +142,8 @@ def step_operations(workload: Any, training: BareTraining, batch: Any) -> int:
     return 3 * product_operations(jax.make_jaxpr(forward)(training.params).jaxpr)
 
 
-def measure(name: str, framework: str, version: str, scratch: Path) -> dict[str, Any]:
-    workload = make(name, framework, version, scratch)
+def measure(name: str, framework: str, version: str) -> dict[str, Any]:
+    workload = make(name, framework, version)
     rows, repeats = (CPU_ROWS[name], 1) if ON_CPU else (get_batch_size(name) // 8, 20)
     batch, held_out, input_s = batches(workload, rows)
     training, numbers = BareTraining(workload, "nadamw", framework), itertools.count(101)
@@ -254,9 +243,7 @@ def main() -> int:
     given = start(__doc__, "cpu")
     if not given.measure:
         return 0 if report(given) else 1
-    with tempfile.TemporaryDirectory() as scratch:
-        facts = measure(given.measure, *given.frameworks, given.benchmark_version, Path(scratch))
-    print(json.dumps(facts))
+    print(json.dumps(measure(given.measure, *given.frameworks, given.benchmark_version)))
     return 0
 
 

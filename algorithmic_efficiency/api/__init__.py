@@ -6,6 +6,7 @@ Each function takes its command's flags as keywords, with Python values, and rai
 
 from algorithmic_efficiency.api.data import prepare_data
 from algorithmic_efficiency.api.model import build_model, export_model, load_model
+from algorithmic_efficiency.api.plans import plan
 from algorithmic_efficiency.api.results import Results, load_results
 from algorithmic_efficiency.api.scoring import Scores, score
 from algorithmic_efficiency.api.training import calibrate, compare, run, study, sweep
@@ -21,6 +22,7 @@ __all__ = [
     "export_model",
     "load_model",
     "load_results",
+    "plan",
     "prepare_data",
     "run",
     "score",

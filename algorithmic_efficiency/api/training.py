@@ -107,7 +107,7 @@ def study(*, quiet: bool = False, **options: Any) -> Results:
     """
     from algorithmic_efficiency.api import studies
 
-    inline = _name_submissions(options)
+    inline = name_submissions(options)
     with terminal.reporting(quiet):
         outcome = studies.run_study(workloads.for_other_processes(options), inline)
         return Results.of_trials(outcome.folder, outcome.trial_folders)
@@ -146,7 +146,7 @@ def sweep(*, quiet: bool = False, **options: Any) -> Results:
     """
     from algorithmic_efficiency.api import sweeps
 
-    inline = _name_submissions(options)
+    inline = name_submissions(options)
     with terminal.reporting(quiet):
         outcome = sweeps.run_sweep(workloads.for_other_processes(options), inline)
         return Results.of_trials(outcome.folder, outcome.trial_folders)
@@ -181,7 +181,7 @@ def compare(*, quiet: bool = False, **options: Any) -> Results:
     """
     from algorithmic_efficiency.api import comparisons
 
-    inline = _name_submissions(options)
+    inline = name_submissions(options)
     with terminal.reporting(quiet):
         outcome = comparisons.run_comparison(workloads.for_other_processes(options), inline)
         return Results.of_trials(outcome.folder, outcome.trial_folders)
@@ -219,7 +219,7 @@ def calibrate(*, quiet: bool = False, **options: Any) -> Path:
         return studies.run_calibration(config)
 
 
-def _name_submissions(options: dict[str, Any]) -> dict[str, InlineSubmission]:
+def name_submissions(options: dict[str, Any]) -> dict[str, InlineSubmission]:
     """Puts a text in place of each of the `submissions`, and returns those that have no file."""
     inline: dict[str, InlineSubmission] = {}
     given = options.get("submissions")

@@ -11,6 +11,7 @@ from algorithmic_efficiency.config.compare import CompareConfig
 from algorithmic_efficiency.config.data import PrepareConfig, VerifyConfig
 from algorithmic_efficiency.config.doctor import DoctorConfig
 from algorithmic_efficiency.config.fields import Config
+from algorithmic_efficiency.config.plan import PlanConfig
 from algorithmic_efficiency.config.score import ScoreConfig
 from algorithmic_efficiency.config.study import CalibrationConfig, StudyConfig
 from algorithmic_efficiency.config.sweep import SweepConfig
@@ -43,6 +44,12 @@ def _compare(flags: Flags) -> int:
     from algorithmic_efficiency.api import comparisons
 
     return 0 if comparisons.run_comparison(flags).succeeded else 1
+
+
+def _plan(flags: Flags) -> int:
+    from algorithmic_efficiency.api import plans
+
+    return 1 if any(row["fits"] is None for row in plans.run_plan(flags)) else 0
 
 
 def _calibrate(flags: Flags) -> None:
@@ -120,6 +127,12 @@ COMMANDS = {
         ),
         Command(CompareConfig, _compare, "Tune an optimizer, and give its speed-up over AdamW."),
         Command(SweepConfig, _sweep, "Train on a grid of settings, and draw the figures."),
+        Command(
+            PlanConfig,
+            _plan,
+            "Estimate the memory, the disk and the hours that a study needs.",
+            "Run it again to get the plan.",
+        ),
         Command(CalibrationConfig, _calibrate, "Find a target and a budget for a workload."),
         Command(ScoreConfig, _score, "Score a folder of logs, and write the report."),
         Command(PrepareConfig, _prepare_data, "Download or convert a workload's data."),

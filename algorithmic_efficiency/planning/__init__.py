@@ -1,0 +1,1 @@
+"""`algoeff plan`: what a study would need of a machine."""
