@@ -109,7 +109,7 @@ def _simulate(
 
 
 def _start(context: RunContext, point: Point | None, device: SimulatedDevice) -> tuple[DryRun, int]:
-    """Returns a run that is ready for its first step, and the bytes that earlier runs still hold."""
+    """Returns a run that is ready for its first step, and the bytes that earlier runs hold."""
     context.backend.forget_compilations()
     gc.collect()
     run = DryRun(context, point, decodes=False)
