@@ -24,7 +24,7 @@ demo: setup
 	  --workloads=ogbg_mini --compute_performance_profiles
 
 BENCHMARKS := harness_speed ogbg_speed ogbg_step shampoo_speed workload_speed search_speed \
-  imagenet_speed criteo_speed fastmri_speed sweep_speed
+  imagenet_speed criteo_speed fastmri_speed sweep_speed memory_estimate
 
 bench: setup
 	@for name in $(BENCHMARKS); do \

@@ -21,6 +21,8 @@ class Failure:
     """Why there is no answer."""
 
     reason: str
+    # Whether it was an InputError, and not a crash.
+    is_refusal: bool = False
 
 
 def estimate(job: Job) -> Estimate:
@@ -35,7 +37,7 @@ def answer(question: Callable[[], Any], file: Path) -> None:
     try:
         result = question()
     except InputError as error:
-        result = Failure(str(error))
+        result = Failure(str(error), is_refusal=True)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not _is_library(frame.filename)]

@@ -1,9 +1,10 @@
 """A trial's steps and evaluation on one batch, without its data, its loop or its files."""
 
 import dataclasses
+import time
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -106,17 +107,17 @@ class DryRun:
         self._state = TrainingState(None, *self.workload.init_model_fn(self._key, *rates))
 
     def make_optimizer(self) -> None:
-        context, state, now = self._context, self._state, 0.0
+        context, state = self._context, self._state
         is_self_tuned = context.config.tuning_ruleset == "self"
         hyperparameters = search_space.as_hyperparameters(self._point, self_tuning=is_self_tuned)
         state.optimizer_state = context.submission.init_optimizer_state(
             self.workload, state.params, state.model_state, hyperparameters, self._key
         )
-        self._queue: Any = _SameBatch(self.place_batch)
-        clock: Any = types.SimpleNamespace(time_of_day=now, end_of_last_evaluation=now)
+        self._queue = _SameBatch(self.place_batch)
+        clock: Any = types.SimpleNamespace(time_of_day=time.time(), end_of_last_evaluation=0.0)
         self._calls = SubmissionCalls(
             *(context.submission, self.workload, hyperparameters, state),
-            queue=self._queue,
+            queue=cast(streams.InputQueue, self._queue),
             progress=Progress(),
             clock=clock,
             seed=0,

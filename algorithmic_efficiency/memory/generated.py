@@ -44,7 +44,7 @@ def molecules(count: int = EXAMPLES) -> Generated:
     bonds = atoms + 2
     ends = random.randint(2**30, size=(bonds.sum(), 2), dtype=np.int32)
     ends %= atoms.repeat(bonds)[:, None]
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "node_feat": random.randint(9, size=(atoms.sum(), 9), dtype=np.uint8),
         "edge_feat": random.randint(9, size=(bonds.sum(), 3), dtype=np.uint8),
         "edge_index": ends,
@@ -110,7 +110,7 @@ def photos() -> Generated:
     random, side, file = np.random.RandomState(0), 8, io.BytesIO()
     Image.fromarray(random.randint(256, size=(side, side, 3), dtype=np.uint8)).save(file, "PNG")
     content = np.frombuffer(file.getvalue(), np.uint8)
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "labels": random.randint(1000, size=EXAMPLES, dtype=np.int16),
         "headers": np.tile(np.array([side, side, 0], np.int32), (EXAMPLES, 1)),
         "checksums": np.zeros(EXAMPLES, np.uint32),

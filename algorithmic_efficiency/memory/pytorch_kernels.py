@@ -23,7 +23,7 @@ def like_those_of(device_type: str) -> Iterator[None]:
     """Makes PyTorch allocate what it would on a device of this type, inside the block."""
     replacements: list[tuple[Any, str, Any]] = [
         (functional, "ctc_loss", _ctc_loss),
-        (torch, "lstm", functools.partial(_lstm, torch.lstm, _LSTM_KEEPS[device_type])),  # type: ignore[attr-defined]
+        (torch, "lstm", functools.partial(_lstm, torch.lstm, _LSTM_KEEPS[device_type])),
     ]
     if device_type == "cuda":
         attention = functional.scaled_dot_product_attention

@@ -183,7 +183,8 @@ def _communicate(func: Any, operator: _Operator, args: Any, kwargs: Any) -> Any:
         return func(*_mapped(_emptied_if_large, args), **kwargs)
     done: Any = torch.futures.Future()
     done.set_result(args[0])
-    return args[0], torch._C._distributed_c10d._create_work_from_future(done).boxed()
+    bindings: Any = torch._C._distributed_c10d
+    return args[0], bindings._create_work_from_future(done).boxed()
 
 
 def _emptied_if_large(tensor: torch.Tensor) -> torch.Tensor:
@@ -194,8 +195,9 @@ def _result_layouts(func: Any, operator: _Operator, args: Any, kwargs: Any) -> A
     """Returns the results with a `_Layout` for each tensor. The meta kernels are slow to ask."""
     key = _key(args), tuple(kwargs), _key(tuple(kwargs.values()))
     if key not in operator.results:
+        arguments = func._schema.arguments
         on_meta = {name: _mapped(_on_meta, value) for name, value in kwargs.items()}
-        if any(argument.name == "device" and argument.kwarg_only for argument in _schema(func)):
+        if any(argument.name == "device" and argument.kwarg_only for argument in arguments):
             on_meta["device"] = torch.device("meta")
         try:
             results = func(*_mapped(_on_meta, args), **on_meta)
@@ -205,10 +207,6 @@ def _result_layouts(func: Any, operator: _Operator, args: Any, kwargs: Any) -> A
         has_tensors = any(True for _ in _tensors([results]))
         operator.results[key] = _mapped(_layout_of, results) if has_tensors else None
     return operator.results[key]
-
-
-def _schema(func: Any) -> Any:
-    return func._schema.arguments
 
 
 def _key(value: Any) -> Any:

@@ -36,7 +36,7 @@ class Dataset:
 # By `WorkloadSpec.dataset`. A recipe's own downloads come before the origin and size given here.
 _DATASETS = {
     "cifar": Dataset(0.17, 0.18),
-    "criteo1tb": Dataset(342, 687, origin="Criteo AI Lab"),
+    "criteo1tb": Dataset(342, 687, origin="Criteo AI Lab, as day_N.gz"),
     "fastmri": Dataset(90, 57, scratch_gb=115, origin="fastmri.med.nyu.edu, after a sign-up"),
     "finewebedu_lm": Dataset(29, 20),
     "imagenet": Dataset(156, 0.1, keeps_download=True, origin="image-net.org, after a sign-up"),

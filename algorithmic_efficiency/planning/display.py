@@ -108,9 +108,10 @@ def _disk(plan: Plan) -> Iterator[str]:
 
 def _savings(plan: Plan) -> Iterator[str]:
     rows = [*_smaller_studies(plan)]
-    rows += [
-        ("--stop_when_beaten", "the rest of each trial that another of its study has beaten"),
-    ] * any(entry.trials_per_study > 1 for entry in plan.entries)
+    if any(entry.trials_per_study > 1 for entry in plan.entries):
+        rows += [
+            ("--stop_when_beaten", "the rest of each trial that another of its study has beaten")
+        ]
     rows += [
         ("--validation_only", "the train and test evaluations, and training to the test target"),
         (
@@ -118,7 +119,7 @@ def _savings(plan: Plan) -> Iterator[str]:
             f"{_cell(_checkpoints_gb(plan))} GB, but a stopped trial restarts",
         ),
     ]
-    yield "What each of these flags of `algoeff study` would spare."
+    yield "What each of these flags of `algoeff study` would spare, by itself."
     yield terminal.table(("flag", "spares"), rows)
 
 
@@ -184,13 +185,15 @@ def _flags(options: dict[str, Any]) -> list[str]:
     for name, value in options.items():
         if isinstance(value, bool):
             flags.append(f"--{name}" if value else f"--no{name}")
+        elif isinstance(value, list | dict):
+            flags.append(f"--{name}=FILE.json")
         elif value is not None:
             several = value if isinstance(value, tuple) else [value]
             texts = [f"{one:g}" if isinstance(one, float) else str(one) for one in several]
             for text in texts if name == "hparams" else [",".join(texts)]:
                 # The command expands a leading ~ itself.
-                quoted = text if shlex.quote(text.lstrip("~")) == text.lstrip("~") else None
-                flags.append(f"--{name}={quoted or shlex.quote(text)}")
+                is_plain = shlex.quote(rest := text.removeprefix("~")) == rest
+                flags.append(f"--{name}={text if is_plain else shlex.quote(text)}")
     return flags
 
 

@@ -51,6 +51,9 @@ def make_plan(config: PlanConfig, inline: Mapping[str, InlineSubmission]) -> Pla
         for one, workload in pairs
     ]
     labels = [f"{one.name} on {study.workloads[workload].spec.name}" for one, workload in pairs]
+    answers = _estimate(jobs, labels)
+    if all(isinstance(found, child.Failure) and found.is_refusal for found in answers):
+        raise InputError(f"Cannot estimate the memory of {labels[0]}. {answers[0].reason}")
     entries = [
         Entry(
             submission=one.name,
@@ -58,7 +61,7 @@ def make_plan(config: PlanConfig, inline: Mapping[str, InlineSubmission]) -> Pla
             trials_per_study=one.trials_per_study,
             memory=found,
         )
-        for (one, workload), found in zip(pairs, _estimate(jobs, labels), strict=True)
+        for (one, workload), found in zip(pairs, answers, strict=True)
     ]
     plan = Plan(config=config, study=study, device_bytes=device_bytes, entries=entries)
     if timing_slot is None:
@@ -87,8 +90,9 @@ def _study(config: PlanConfig, inline: Mapping[str, InlineSubmission]) -> studie
     study.shared.check_installed()
     for workload in study.workloads:
         # This refuses a --budget_scale that the study would refuse.
-        scaled = {"workload": workload, "budget_scale": options.budget_scale}
-        resolved_rules.resolve(dataclasses.replace(study.shared, **scaled))  # type: ignore[arg-type]
+        resolved_rules.resolve(
+            dataclasses.replace(study.shared, workload=workload, budget_scale=options.budget_scale)
+        )
     return study
 
 

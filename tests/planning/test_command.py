@@ -105,10 +105,8 @@ def test_a_workload_of_ones_own_is_planned(framework):
 def test_jax_outside_jit_gets_no_figure(tmp_path):
     step = "workload.model_fn(params, batch, None, spec.ForwardPassMode.EVAL, rng, False)"
     options = {"workloads": "mnist", "framework": "jax", "tuning_ruleset": "self"}
-    (row,) = api.plan(
-        **GOOD | options | {"submissions": [write_submission(tmp_path, step)]}
-    ).itertuples()
-    assert row.peak_gib is None and "outside jax.jit" in row.problem
+    with pytest.raises(InputError, match=r"outside jax\.jit"):
+        api.plan(**GOOD | options | {"submissions": [write_submission(tmp_path, step)]})
 
 
 @pytest.mark.slow

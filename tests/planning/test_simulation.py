@@ -109,6 +109,23 @@ def test_the_point_with_the_largest_state_is_estimated():
 @pytest.mark.parametrize("entry", ["jit_adam", "pmap_adam"])
 def test_official_jax_submissions_are_estimated(entry):
     path = f"tests/compat/entries/{entry}/submission.py"
-    found = estimate(path, "mnist", "jax", devices=2, batch_size=4096)
+    points = [
+        {"learning_rate": 0.01, "label_smoothing": 0.1, "passed_dropout_rate": 0.1, "shown": 1}
+    ]
+    found = estimate(path, "mnist", "jax", devices=2, batch_size=4096, points=points)
     assert found["state_bytes"] == pytest.approx(3 * WEIGHT_BYTES, rel=0.01)
     assert found["training_bytes"] > 2048 * (784 + 128) * 4
+
+
+@pytest.mark.slow
+def test_an_official_pytorch_submission_recomputes_in_less_memory(tmp_path):
+    step = """
+        logits, _ = workload.model_fn(params, batch, None, spec.ForwardPassMode.TRAIN, rng, True)
+        loss = workload.loss_fn(batch["targets"], logits, batch["weights"])["summed"]
+        loss.backward()
+        assert loss.detach().cpu().numpy() > 0
+    """
+    found = estimate(
+        write_submission(tmp_path, step), "finewebedu_lm", "pytorch", gib=22, micro_batches="auto"
+    )
+    assert found["micro_batches"] == 2 and found["training_bytes"] < 22 * GIB
