@@ -36,6 +36,5 @@ if __name__ == "__main__":
         share = spread / ((means[1] - means[3]) / math.log(4))
         print(f"{name}: {', '.join(f'{mean:.4g}' for mean in means)}")
         print(f"  standard deviation {spread:.2g}, or {share:.0%} of the length")
-        print(
-            f"  {usual.finals[0]:.4g}, and {with_twice_the_batch(name, usual):.4g} with twice the batch"
-        )
+        doubled = with_twice_the_batch(name, usual)
+        print(f"  {usual.finals[0]:.4g}, and {doubled:.4g} with twice the batch")

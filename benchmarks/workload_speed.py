@@ -55,7 +55,7 @@ ON_CPU = DEVICE == "cpu"
 def make(name: str, framework: str, version: str) -> Any:
     data = generated.DATASETS[registry.workload(name).dataset]()
     workload = make_workload(name, framework, data, **(CPU_SIZES.get(name, {}) if ON_CPU else {}))
-    workload.backend.allow_tf32(rules.version(version).allows_tf32)
+    workload.backend.set_precision(rules.version(version).precision(framework))
     workload.backend.compile_model = False if ON_CPU else None
     return workload
 
