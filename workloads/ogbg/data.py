@@ -72,6 +72,13 @@ class Pipeline(pipeline.Pipeline):
             max(self._per_graph[1] * shard_size, self._largest[1]),
         )
 
+    def is_shards(self, graphs: GraphsTuple, count: int) -> bool:
+        """Returns whether the graphs have the shapes of exactly `count` joined shards."""
+        slots, rest = divmod(len(graphs.n_node), count)
+        nodes, edges = self._room(slots - 1)
+        lengths = len(graphs.nodes), len(graphs.edges)
+        return not rest and lengths == (count * (nodes + 1), count * edges)
+
     def fit(self, split: str, indices: np.ndarray, shard_size: int) -> int:
         data, (node_room, edge_room) = self._splits[split], self._room(shard_size)
         by_nodes = data.node_counts[indices].cumsum().searchsorted(node_room, side="right")

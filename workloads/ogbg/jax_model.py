@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+from collections.abc import Callable
+from typing import cast
 
 import flax.linen as nn
 import jax
@@ -12,7 +14,7 @@ from algorithmic_efficiency.backends.jax.workload import JaxWorkload, masked_los
 from algorithmic_efficiency.data.pipeline import Batch
 
 from . import EDGE_FEATURES, NODE_FEATURES, GraphNetworkConfig, network
-from .data import GraphsTuple
+from .data import GraphsTuple, Pipeline
 
 
 class _Ops:
@@ -24,6 +26,39 @@ class _Ops:
 
     def segment_sum(self, rows: jax.Array, indices: jax.Array, count: int) -> jax.Array:
         return jax.ops.segment_sum(rows, indices, count, mode="promise_in_bounds")
+
+
+class _OpsInParts:
+    """The same operations on `parts` equal parts of a batch, which share no graph.
+
+    XLA cannot know that an index stays on its device, and would send every node to all of them.
+    """
+
+    def __init__(self, parts: int) -> None:
+        self._parts = parts
+
+    def _split(self, array: jax.Array) -> jax.Array:
+        return array.reshape(self._parts, -1, *array.shape[1:])
+
+    def _starts(self, total: int) -> jax.Array:
+        return jnp.arange(0, total, total // self._parts)[:, None]
+
+    def owners(self, counts: jax.Array, total: int) -> jax.Array:
+        of_part = functools.partial(_Ops().owners, total=total // self._parts)
+        return (jax.vmap(of_part)(self._split(counts)) + self._starts(len(counts))).ravel()
+
+    def take(self, rows: jax.Array, indices: jax.Array) -> jax.Array:
+        def of_part(rows: jax.Array, indices: jax.Array) -> jax.Array:
+            # An edge that leaves its part gives NaN, and never another node's values.
+            return rows.at[indices].get(mode="fill", wrap_negative_indices=False)
+
+        own = self._split(indices) - self._starts(len(rows))
+        return jax.lax.collapse(jax.vmap(of_part)(self._split(rows), own), 0, 2)
+
+    def segment_sum(self, rows: jax.Array, indices: jax.Array, count: int) -> jax.Array:
+        of_part = functools.partial(jax.ops.segment_sum, num_segments=count // self._parts)
+        own = self._split(indices) - self._starts(count)
+        return jax.lax.collapse(jax.vmap(of_part)(self._split(rows), own), 0, 2)
 
 
 class _DenseParameters(nn.Module):
@@ -42,6 +77,8 @@ def _output_layer(config: GraphNetworkConfig) -> str:
 class GraphNetwork(nn.Module):
     config: GraphNetworkConfig
     num_outputs: int
+    # Returns the number of equal parts of a batch that share no graph, and lie on a device each.
+    count_parts: Callable[[GraphsTuple], int] = lambda graphs: 1
 
     @nn.compact
     def __call__(self, graphs: GraphsTuple, dropout_rate: float = 0.0) -> jax.Array:
@@ -64,8 +101,9 @@ class GraphNetwork(nn.Module):
             return network.Mlp(jax.lax.split(kernel, parts), bias, functools.partial(finish, first))
 
         embedding_width = config.embedding_width or config.width
+        parts = self.count_parts(graphs)
         state = network.pass_messages(
-            _Ops(),
+            _OpsInParts(parts) if parts > 1 else _Ops(),
             graphs,
             _DenseParameters(name="node_embedding")(NODE_FEATURES, embedding_width),
             _DenseParameters(name="edge_embedding")(EDGE_FEATURES, embedding_width),
@@ -79,7 +117,19 @@ class GraphNetwork(nn.Module):
 
 class Workload(JaxWorkload):
     def build_model(self) -> nn.Module:
-        return GraphNetwork(self.model_config, self.pipeline.num_outputs)
+        return GraphNetwork(self.model_config, self.pipeline.num_outputs, self._count_parts)
+
+    def _count_parts(self, graphs: GraphsTuple) -> int:
+        """Returns the number of devices if each has whole shards of these graphs, and else 1.
+
+        Under pmap, or in a submission's own shard_map, the model sees one device's graphs.
+        """
+        devices, slots = self.backend.sharding.count, len(graphs.n_node)
+        if devices == 1:
+            return 1
+        pipeline = cast(Pipeline, self.pipeline)
+        counts = [n for n in range(1, slots + 1) if pipeline.is_shards(graphs, n)]
+        return devices if counts and all(count % devices == 0 for count in counts) else 1
 
     def place(self, batch: Batch) -> Batch:
         """Places the batch, with its edges renumbered to index the nodes of all processes."""
