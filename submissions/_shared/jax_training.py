@@ -49,6 +49,8 @@ class Optimizer(NamedTuple):
     report: Callable[[Tree], None] = lambda state: None
     # Replaces `update`, and gets the `Objective` after the same arguments.
     update_with_loss: Callable[[Tree, Tree, Tree, Any, Objective], tuple[Tree, Tree]] | None = None
+    # Whether `init` and `update` place the optimizer state themselves. Otherwise it is replicated.
+    shards_state: bool = False
 
 
 def define(
@@ -96,7 +98,8 @@ class Trainer:
         self.evaluation_point = jax.jit(optimizer.evaluation_point, out_shardings=replicated)
         # Holds the training weights while other weights, such as an average, are evaluated.
         self.parked: Tree | None = None
-        self.init = jax.jit(optimizer.init, out_shardings=replicated)
+        of_state = None if optimizer.shards_state else replicated
+        self.init = jax.jit(optimizer.init, out_shardings=of_state)
         self.state = self.init(params)
         evaluated = jax.eval_shape(optimizer.evaluation_point, params, self.state)
         self.swaps_for_evaluation = evaluated is not None
@@ -104,8 +107,8 @@ class Trainer:
         self._step = compilation.jit(
             functools.partial(_step, workload, settings, optimizer, update_batch_norm),
             # The batch keeps the sharding that the harness gave it.
-            in_shardings=(replicated, replicated, replicated, None, replicated, replicated),
-            out_shardings=replicated,
+            in_shardings=(replicated, replicated, of_state, None, replicated, replicated),
+            out_shardings=(replicated, replicated, of_state, replicated),
             donate_argnums=(0, 1, 2),
         )
 

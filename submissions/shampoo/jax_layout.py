@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from algorithmic_efficiency.submissions._shared import jax_division
 from algorithmic_efficiency.submissions._shared.jax_tensors import arrangements
 from algorithmic_efficiency.submissions._shared.jax_training import Tree
 
@@ -23,6 +24,10 @@ class Layout:
         regions = blocks.cut([arranged.shape for arranged in self._arrangements], max_dim)
         self._batches = blocks.batched(regions)
         self.preconditioned = [batch[0].preconditioned for batch in self._batches]
+        self.stacks = [
+            jax_division.stack(sum(r.num_blocks for r in batch), is_costly=batch[0].preconditioned)
+            for batch in self._batches
+        ]
 
     def pack(self, tree: Tree) -> list[jax.Array]:
         """Returns an array for each batch, with a first axis that runs over its blocks."""

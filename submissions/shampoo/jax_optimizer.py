@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from algorithmic_efficiency.submissions._shared import jax_division
 from algorithmic_efficiency.submissions._shared.jax_training import Optimizer, Tree
 from algorithmic_efficiency.submissions._shared.schedules import Schedule
 
@@ -19,6 +20,9 @@ _log = logging.getLogger("algorithmic_efficiency.submissions.shampoo")
 
 # A GPU's default, TF32, would lose the small eigenvalues, which matter most.
 _matmul = functools.partial(jnp.matmul, precision="highest")
+
+# The count of failed decompositions, which every device has.
+_COUNTER = jax_division.Stack(1, is_divided=False)
 
 
 class _Scalars(NamedTuple):
@@ -42,34 +46,51 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
     def init(params: Tree) -> Tree:
         layout = Layout(params, settings.max_preconditioner_dim)
         batches = zip(layout.pack(params), layout.preconditioned, strict=True)
+        states = [_new_state(settings, *batch) for batch in batches]
         return {
-            "batches": [_new_state(settings, *batch) for batch in batches],
-            "roots_kept": jnp.zeros((), jnp.int32),
+            "batches": list(map(jax_division.Stack.place, layout.stacks, states)),
+            "roots_kept": _COUNTER.place(jnp.zeros((), jnp.int32)),
         }
 
     def update(params: Tree, grads: Tree, state: Tree, scalars: _Scalars) -> tuple[Tree, Tree]:
         layout = Layout(params, settings.max_preconditioner_dim)
-        grads = layout.pack(grads)
+        divided = jax_division.on_each_device(
+            functools.partial(update_own, layout), [_COUNTER, *layout.stacks]
+        )
+        states = [state["roots_kept"], *state["batches"]]
+        params, (roots_kept, *batches) = divided(params, grads, states, scalars)
+        return params, {"batches": batches, "roots_kept": roots_kept}
+
+    def update_own(
+        layout: Layout, params: Tree, grads: Tree, states: list[Tree], scalars: _Scalars
+    ) -> tuple[Tree, list[Tree]]:
+        """Computes the directions of this device's blocks, and applies those of all devices."""
+
+        def own_blocks(tree: Tree) -> list[jax.Array]:
+            return list(map(jax_division.Stack.own_part, layout.stacks, layout.pack(tree)))
+
+        grads, roots_kept = own_blocks(grads), states[0]
         # The functions below replace the entries of these copies.
-        batches = [dict(batch) for batch in state["batches"]]
+        batches = [dict(batch) for batch in states[1:]]
         for batch, grad in zip(batches, grads, strict=True):
             _update_factors(settings, batch, grad)
         factors, roots = ([batch[part] for batch in batches] for part in ("factors", "roots"))
+
+        def refresh() -> tuple[Tree, jax.Array]:
+            new, kept = _refreshed(settings, scalars.correction2, factors, roots)
+            return new, roots_kept + sum(map(jax_division.Stack.total, layout.stacks, kept))
+
         # With a loop of zero or one iterations, XLA would hoist the decompositions into every step.
-        roots, kept = jax.lax.cond(
-            scalars.refreshes,
-            lambda: _refreshed(settings, scalars.correction2, factors, roots),
-            lambda: (roots, jnp.int32(0)),
-        )
+        roots, roots_kept = jax.lax.cond(scalars.refreshes, refresh, lambda: (roots, roots_kept))
 
         directions = []
-        for index, (batch, weights) in enumerate(zip(batches, layout.pack(params), strict=True)):
+        for index, (batch, weights) in enumerate(zip(batches, own_blocks(params), strict=True)):
             batch["roots"], grad = roots[index], grads[index]
             direction = _direction(settings, scalars, batch, grad) + settings.weight_decay * weights
             if settings.use_momentum:
                 batch["momentum"] = _mix(batch["momentum"], direction, settings.one_minus_momentum)
                 direction = _mix(batch["momentum"], direction, settings.one_minus_momentum)
-            directions.append(direction)
+            directions.append(layout.stacks[index].gather(direction))
 
         def update_leaf(param: jax.Array, direction: jax.Array) -> jax.Array:
             if settings.communicate_params:
@@ -77,9 +98,9 @@ def shampoo(settings: ShampooSettings, schedule: Schedule) -> Optimizer:
             return param + _round_as_communicated(settings, -scalars.rate * direction)
 
         params = jax.tree.map(update_leaf, params, layout.unpack(directions))
-        return params, {"batches": batches, "roots_kept": state["roots_kept"] + kept}
+        return params, [roots_kept, *batches]
 
-    return Optimizer(init, update, scalars, report=_report)
+    return Optimizer(init, update, scalars, report=_report, shards_state=jax.device_count() > 1)
 
 
 def _report(state: Tree) -> None:
@@ -106,7 +127,7 @@ def _norms(batch: jax.Array) -> jax.Array:
 
 
 def _round_as_communicated(settings: ShampooSettings, values: jax.Array) -> jax.Array:
-    """Rounds to `communication_dtype`. JAX sends nothing, but must match the PyTorch version."""
+    """Rounds to `communication_dtype`. JAX sends float32, but must match the PyTorch version."""
     dtype = DTYPE_NAMES[settings.communication_dtype]
     if dtype == "float32":
         return values
@@ -158,14 +179,14 @@ def _update_factors(settings: ShampooSettings, state: Tree, grad: jax.Array) -> 
 
 def _refreshed(
     settings: ShampooSettings, correction: float, factors: Tree, roots: Tree
-) -> tuple[Tree, jax.Array]:
-    """Returns the new inverse roots, by batch and axis, and the number that failed to update."""
+) -> tuple[Tree, list[jax.Array]]:
+    """Returns the new inverse roots, by batch and axis, and how many of each batch failed."""
     # One loop for each size of matrix, wherever it occurs, keeps the compilation short.
     by_size: dict[int, list[tuple[int, int]]] = {}
     for batch, axes in enumerate(factors):
         for axis, factor in enumerate(axes):
             by_size.setdefault(factor.shape[-1], []).append((batch, axis))
-    roots, kept = [list(axes) for axes in roots], jnp.int32(0)
+    roots, kept = [list(axes) for axes in roots], [jnp.int32(0)] * len(roots)
     for places in by_size.values():
         stacks = [factors[batch][axis] for batch, axis in places]
         counts = [len(stack) for stack in stacks]
@@ -177,9 +198,10 @@ def _refreshed(
         )
         old = jnp.concatenate([roots[batch][axis] for batch, axis in places])
         parts = jax.lax.split(jnp.where(failed[:, None, None], old, new), counts)
-        for (batch, axis), part in zip(places, parts, strict=True):
+        failures = jax.lax.split(failed, counts)
+        for (batch, axis), part, has_failed in zip(places, parts, failures, strict=True):
             roots[batch][axis] = part
-        kept += failed.sum()
+            kept[batch] += has_failed.sum()
     return roots, kept
 
 

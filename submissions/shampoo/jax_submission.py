@@ -1,4 +1,4 @@
-"""Shampoo in JAX. Every device does all of the optimizer's work."""
+"""Shampoo in JAX. The devices divide the blocks of each shape among them."""
 
 from algorithmic_efficiency.submissions._shared.jax_training import define
 

@@ -1,4 +1,4 @@
-"""SOAP in JAX. Every device does all of the optimizer's work."""
+"""SOAP in JAX. The devices divide the tensors of each shape among them."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from algorithmic_efficiency.submissions._shared.jax_training import Optimizer, T
 from algorithmic_efficiency.submissions._shared.schedules import Schedule
 
 from . import rule
+from .jax_groups import group_by_group
 from .settings import SELF_TUNING, SOAPSettings
 from .settings import get_starting_point as get_starting_point
 
@@ -50,7 +51,8 @@ def soap(settings: SOAPSettings, schedule: Schedule) -> Optimizer:
         bases = jax.lax.switch(jnp.where(scalars.is_first, 2, scalars.refreshes), branches)
         return param, state | {"factors": factors, "bases": bases}
 
-    return tensor_by_tensor(new_state, update_tensor, scalars)
+    combine = tensor_by_tensor if jax.device_count() == 1 else group_by_group
+    return combine(new_state, update_tensor, scalars)
 
 
 def _eigenvectors(factor: jax.Array) -> jax.Array:
