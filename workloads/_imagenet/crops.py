@@ -6,6 +6,9 @@ import cv2
 import numpy as np
 from scipy import sparse
 
+# The kernel behind `csr_array @ dense`. Unlike the Python code around it, it releases the GIL.
+_csr_matvecs = getattr(getattr(sparse, "_sparsetools", None), "csr_matvecs", None)
+
 _ATTEMPTS = 10
 _RATIOS = 3 / 4, 4 / 3
 _MIN_AREA, _MIN_COVERED = 0.08, 0.1
@@ -53,14 +56,24 @@ def resize(pixels: np.ndarray, side: int, mirrored: bool) -> np.ndarray:
     """
     height, width, _ = pixels.shape
     columns = cv2.transpose(pixels).astype(np.float32).reshape(width, -1)
-    columns = _weights(width, side, mirrored) @ columns
+    columns = _resample(columns, side, mirrored)
     rows = cv2.transpose(columns.reshape(side, height, 3)).reshape(height, -1)
-    return (_weights(height, side, False) @ rows).reshape(side, side, 3)
+    return _resample(rows, side, False).reshape(side, side, 3)
+
+
+def _resample(rows: np.ndarray, side: int, reverse: bool) -> np.ndarray:
+    length, width = rows.shape
+    weights, columns, starts = _weights(length, side, reverse)
+    if _csr_matvecs is None:
+        return sparse.csr_array((weights, columns, starts), (side, length)) @ rows
+    result = np.zeros((side, width), np.float32)
+    _csr_matvecs(side, length, width, starts, columns, weights, rows, result)
+    return result
 
 
 @functools.lru_cache(maxsize=2048)
-def _weights(length: int, side: int, reverse: bool) -> sparse.csr_array:
-    """Returns the (side, length) matrix that resamples one axis with Keys' kernel, a = -0.5."""
+def _weights(length: int, side: int, reverse: bool) -> tuple[np.ndarray, ...]:
+    """Returns the (side, length) CSR matrix that resamples one axis with Keys' kernel, a = -0.5."""
     centres = (np.arange(side) + 0.5) * length / side - 0.5
     centres = centres[::-1, None] if reverse else centres[:, None]
     taps = np.floor(centres) + np.arange(-1, 3)
@@ -71,4 +84,4 @@ def _weights(length: int, side: int, reverse: bool) -> sparse.csr_array:
     weights /= weights.sum(axis=1, keepdims=True)
     columns = taps.clip(0, length - 1).astype(np.int32).ravel()
     starts = np.arange(0, 4 * side + 1, 4, dtype=np.int32)
-    return sparse.csr_array((weights.astype(np.float32).ravel(), columns, starts), (side, length))
+    return weights.astype(np.float32).ravel(), columns, starts

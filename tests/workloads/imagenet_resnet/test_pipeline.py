@@ -45,6 +45,16 @@ def test_resizing_is_the_bicubic_of_jax_without_antialiasing(shape):
     np.testing.assert_allclose(crops.resize(pixels, 32, True), expected[:, ::-1], atol=5e-3)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (20, 7), (300, 411)])
+def test_resizing_gives_the_same_bits_without_scipys_private_kernel(shape, monkeypatch):
+    pixels = np.random.RandomState(0).randint(256, size=(400, 500, 3), dtype=np.uint8)
+    window = pixels[3 : 3 + shape[0], 5 : 5 + shape[1]]
+    assert crops._csr_matvecs is not None
+    direct = crops.resize(window, 224, True)
+    monkeypatch.setattr(crops, "_csr_matvecs", None)
+    np.testing.assert_array_equal(crops.resize(window, 224, True), direct)
+
+
 def one_window(random, height, width):
     """The benchmark's sampler, one attempt at a time."""
     for _ in range(10):
