@@ -36,6 +36,9 @@ class ManyTrialsOptions(TrainingOptions):
     )
 
     ranks: int = _launch_option(1, "Devices for each trial.", minimum=1, maximum=65_536)
+    jax_process_per_device: bool = _launch_option(
+        False, "Give each of a JAX trial's devices a process, to make its batches faster."
+    )
     cores_per_trial: int | None = _launch_option(
         None,
         "CPU cores for each trial. By default one for each rank, or with GPUs an equal share. "
@@ -58,6 +61,11 @@ class ManyTrialsOptions(TrainingOptions):
         super().__post_init__()
         if self.slurm_options and not self.slurm:
             raise InputError("--slurm_options is for --slurm. Add that, or drop it.")
+        if self.jax_process_per_device and self.slurm:
+            raise InputError(
+                "--slurm starts one JAX process on each node. Drop --jax_process_per_device, or "
+                "drop --slurm and run this command inside a job of one node."
+            )
 
     def run_config(self, **changes: Any) -> RunConfig:
         """Returns the config of a run: the options that it shares with this one, and `changes`."""

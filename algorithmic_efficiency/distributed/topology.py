@@ -1,5 +1,6 @@
 """This process's rank among those of its run, read from the variables of torchrun or Slurm."""
 
+import contextlib
 import dataclasses
 import re
 import socket
@@ -37,13 +38,21 @@ def local_ranks(count: int) -> list[dict[str, str]]:
     """Returns the variables for each of `count` ranks on this machine. A single one needs none."""
     if count == 1:
         return [{}]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host, port = free.getsockname()
-    first = Topology(world_size=count, local_world_size=count, host=host, port=port)
+    first = Topology(world_size=count, local_world_size=count, host="127.0.0.1", port=_free_port())
     return [
         dataclasses.replace(first, rank=rank, local_rank=rank).torchrun_variables()
         for rank in range(count)
     ]
+
+
+def _free_port() -> int:
+    """Returns one whose successor is free too, since JAX listens there."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+            with contextlib.suppress(OSError, OverflowError):
+                socket.create_server(("127.0.0.1", port + 1)).close()
+                return port
 
 
 def detect(environ: Mapping[str, str]) -> Topology:

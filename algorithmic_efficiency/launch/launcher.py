@@ -83,6 +83,7 @@ class Launcher:
         ranks: int,
         slot: Slot,
         output: Path | Callable[[int], Path],
+        process_per_device: bool = False,
     ) -> Ranks:
         """Runs `task` in a process for each rank under PyTorch, and in a single one under JAX.
 
@@ -92,10 +93,11 @@ class Launcher:
             ranks: The number of devices.
             slot: The cores and GPUs that the ranks share out.
             output: The file that all ranks append to, or a function from a rank to its own file.
+            process_per_device: Whether JAX too gets a process for each rank.
         """
-        count = ranks if framework == "pytorch" else 1
+        count = ranks if framework == "pytorch" or process_per_device else 1
         cores_each = len(slot.cores) // count
-        server, shared = self._server(framework, ranks, slot)
+        server, shared = self._server(framework, ranks // count, cores_each if slot.cores else None)
         if slot.gpus:
             shared["CUDA_VISIBLE_DEVICES"] = ",".join(slot.gpus)
 
@@ -115,15 +117,17 @@ class Launcher:
 
     def prepare(self, *, framework: str, ranks: int, slot: Slot) -> None:
         """Begins the import that `start` would have to wait for, and returns at once."""
-        self._server(framework, ranks, slot)
+        count = ranks if framework == "pytorch" else 1
+        self._server(framework, ranks // count, len(slot.cores) // count if slot.cores else None)
 
-    def _server(self, framework: str, ranks: int, slot: Slot) -> tuple[ForkServer, dict[str, str]]:
-        """Returns the server for such a task, and the task's environment."""
-        cores_each = len(slot.cores) // (ranks if framework == "pytorch" else 1)
+    def _server(
+        self, framework: str, devices: int, cores: int | None
+    ) -> tuple[ForkServer, dict[str, str]]:
+        """Returns the server for processes with that many of each, and their environment."""
         # Libraries read these as they are imported, so each choice needs a server of its own.
-        at_import = {"JAX_NUM_CPU_DEVICES": str(ranks)} if framework == "jax" else {}
-        if slot.cores:
-            at_import |= dict.fromkeys(_THREAD_VARIABLES, str(max(1, cores_each)))
+        at_import = {"JAX_NUM_CPU_DEVICES": str(devices)} if framework == "jax" else {}
+        if cores is not None:
+            at_import |= dict.fromkeys(_THREAD_VARIABLES, str(max(1, cores)))
         shared = self._environment | at_import
         if (key := (framework, *at_import.items())) not in self._servers:
             preload = functools.partial(_import_framework, framework) if _can_preload() else None

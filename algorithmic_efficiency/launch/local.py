@@ -28,6 +28,8 @@ class Job:
     task: RunTask
     # Gets the command, and then the output of all ranks.
     output: Path
+    # Whether JAX too gets a process for each device.
+    process_per_device: bool = False
 
     def write_command(self) -> None:
         self.output.parent.mkdir(parents=True, exist_ok=True)
@@ -87,4 +89,11 @@ def run_jobs(
 def _start(job: Job, launcher: Launcher, ranks: int, slot: Slot) -> Ranks:
     job.write_command()
     framework = job.task.config.framework
-    return launcher.start(job.task, framework=framework, ranks=ranks, slot=slot, output=job.output)
+    return launcher.start(
+        job.task,
+        framework=framework,
+        ranks=ranks,
+        slot=slot,
+        output=job.output,
+        process_per_device=job.process_per_device,
+    )

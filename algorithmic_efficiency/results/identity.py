@@ -65,6 +65,7 @@ class Identity(TypedDict, total=False):
     device: str
     ranks: int
     devices: int
+    jax_process_per_device: bool
     cores_per_trial: int | None
     slurm: bool
 
@@ -101,6 +102,7 @@ _DEFAULTS: dict[str, Any] = {
     "skip_evals": False,
     "hparams": [],
     "compilation_cache": False,
+    "jax_process_per_device": False,
     "micro_batches": "1",
     "command": "study",
     # Earlier releases left it to the metric and the workload's source, which are compared.

@@ -169,7 +169,13 @@ def check_dependencies(recorded: Dependencies, owner: Owner, folder: Path | None
 
 
 def smoke_test(
-    plan: StudyPlan, competitor: Competitor, launcher: Launcher, slot: Slot, ranks: int, device: str
+    plan: StudyPlan,
+    competitor: Competitor,
+    launcher: Launcher,
+    slot: Slot,
+    ranks: int,
+    device: str,
+    process_per_device: bool,
 ) -> None:
     """Trains for two steps and evaluates, on the first workload or on its mini."""
     config = plan.sample_config(competitor)
@@ -208,7 +214,12 @@ def smoke_test(
         )
         task = competitor.task(config)
         processes = launcher.start(
-            task, framework=config.framework, ranks=ranks, slot=slot, output=output
+            task,
+            framework=config.framework,
+            ranks=ranks,
+            slot=slot,
+            output=output,
+            process_per_device=process_per_device,
         )
         if processes.wait():
             raise InputError(

@@ -64,6 +64,7 @@ class StudyRunner:
             precision=next(iter(plan.workloads.values())).precision,
             micro_batches=shared.micro_batches,
             ranks=ranks,
+            jax_process_per_device=options.jax_process_per_device and shared.framework == "jax",
             cores_per_trial=cores,
             slurm=options.slurm,
         )
@@ -107,7 +108,9 @@ class StudyRunner:
             name = competitor.name
             is_new = identity.changes(known.get(name, {}), record.submissions[name])
             if is_new or plan.has_untried_settings(competitor):
-                preflight.smoke_test(plan, competitor, launcher, slot, ranks, device)
+                preflight.smoke_test(
+                    plan, competitor, launcher, slot, ranks, device, options.jax_process_per_device
+                )
         return record
 
     def run(self, wait: bool = True, checked: StudyRecord | None = None) -> Statuses:
@@ -159,6 +162,7 @@ class StudyRunner:
             path,
             dataclasses.replace(task, config=config, study=study),
             self.store.output_file(path),
+            self._options.jax_process_per_device,
         )
 
     def _run_here(self, jobs: list[Job]) -> None:

@@ -123,6 +123,19 @@ def test_a_trial_may_have_several_ranks(tmp_path, framework):
 
 
 @slow
+def test_jax_may_have_a_process_for_each_device(tmp_path):
+    settings = {"framework": "jax", "ranks": 2}
+    study(tmp_path, "--jax_process_per_device", **settings)
+    records = trial(tmp_path, "nadamw")
+    facts = records.json("meta_data_0.json")
+    assert (facts["world_size"], facts["device_count"]) == (2, 2)
+    assert records.summary["status"] == "reached"
+    assert "--jax_process_per_device was True" in study(tmp_path, status=2, **settings).stderr
+    flags = "--jax_process_per_device", "--slurm"
+    assert "one JAX process on each node" in study(tmp_path, *flags, status=2, **settings).stderr
+
+
+@slow
 def test_the_savings_leave_the_result_as_it_is(tmp_path):
     points = [{"learning_rate": rate} for rate in (0.001, 0.003, 0.0)]
     (tmp_path / "space.json").write_text(json.dumps(points))
