@@ -30,6 +30,8 @@ class WorkloadSpec:
             No metric depends on it.
         num_eval_train_examples: How many training examples the train metrics are computed on.
         compile_by_default: Whether PyTorch compiles the model when --torch_compile is not given.
+        compile_loss: Whether PyTorch compiles `loss_fn` too, whenever it compiles the model.
+        cudnn_benchmark: Whether PyTorch lets cuDNN time its algorithms, and keep the fastest.
         custom_goal: The metric, target and budget, for a workload that no benchmark version has.
         source_hash: The hash of the code of a user's own workload. The harness sets this.
         defined_at: For a result of `define_workload`, its --workload. The harness sets this.
@@ -65,6 +67,8 @@ class WorkloadSpec:
     max_eval_shard_size: int | None = None
     num_eval_train_examples: int
     compile_by_default: bool = False
+    compile_loss: bool = False
+    cudnn_benchmark: bool = True
     custom_goal: Goal | None = None
     source_hash: str | None = None
     defined_at: str | None = None

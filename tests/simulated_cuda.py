@@ -59,7 +59,8 @@ class Gpu:
         }.items():
             monkeypatch.setattr(torch.cuda, name, replacement)
         monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: _Pinned(self, tensor))
-        # The backend turns this on.
+        # The backend sets these.
+        monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "")
         monkeypatch.setattr(torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
 
     @contextlib.contextmanager

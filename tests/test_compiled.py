@@ -16,7 +16,8 @@ hooks.after("evaluation", lambda: torch.compiler.set_stance("fail_on_recompile")
 atexit.register(lambda: print("graphs:", counters["stats"]["unique_graphs"]))
 """
 # One graph trains and one evaluates. DeepSpeech's are cut at its fused LSTM kernels.
-GRAPHS = {"librispeech_deepspeech_mini": 10}
+# Two workloads compile their loss too, and WMT's evaluation calls that.
+GRAPHS = {"librispeech_deepspeech_mini": 10, "fastmri_mini": 3, "wmt_mini": 4}
 
 
 @pytest.mark.slow

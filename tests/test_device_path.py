@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -139,6 +140,23 @@ def test_pytorch_orders_its_copy_stream_and_the_steps(is_late, monkeypatch):
             gpu.default_stream.synchronize()
     np.testing.assert_equal(got, wanted)
     assert copy_stream is not gpu.default_stream and gpu.reused_blocks
+
+
+@pytest.mark.parametrize(("device_type", "is_ahead"), [("cuda", True), ("cpu", False)])
+def test_jax_places_batches_for_a_gpu_in_the_thread_that_makes_them(device_type, is_ahead):
+    workload, threads = make_workload("mnist_mini", "jax"), set()
+    backend = workload.backend
+    wanted = backend.to_host(list(itertools.islice(queue(workload), 20)))
+    backend.device_type = device_type
+
+    def place(batch):
+        threads.add(threading.current_thread())
+        return workload.place(batch)
+
+    settings = {"place": place, "place_ahead": backend.place_ahead, "workers": 1}
+    with contextlib.closing(queue(workload, **settings)) as ahead:
+        np.testing.assert_equal(backend.to_host(list(itertools.islice(ahead, 20))), wanted)
+    assert (threading.current_thread() not in threads) == is_ahead
 
 
 @needs_gpu

@@ -223,10 +223,10 @@ class _Trial:
         from algorithmic_efficiency.backends.pytorch import weights
         from algorithmic_efficiency.checkpoint import evaluated
 
-        with evaluated.open_ranks(self._folder, self.step) as (saved, *_):
-            if saved.state_dict is not None:
-                return weights.read(saved, saved.state_dict)
-            tensors = weights.read(saved, evaluated.module_tensors(saved))
+        with evaluated.open_ranks(self._folder, self.step) as ranks:
+            if ranks[0].state_dict is not None:
+                return weights.read(ranks, lambda saved: saved.state_dict)
+            tensors = weights.read(ranks, evaluated.module_tensors)
         return weights.name_by_position(tensors, self.untrained_model() if model is None else model)
 
     def _jax_variables(self) -> dict[str, Any]:

@@ -160,6 +160,13 @@ class Backend(abc.ABC):
     def all_finite(self, params: Any) -> bool:
         """Returns whether this process's parameters have no NaN and no infinity."""
 
+    def release_replicas(self, params: Any) -> None:  # noqa: B027
+        """Frees what data parallelism holds, if the submission has sharded the model instead."""
+
+    @abc.abstractmethod
+    def evaluating(self, params: Any, model_state: Any) -> contextlib.AbstractContextManager[Any]:
+        """Returns a context that gives both with whole weights on each device. All ranks enter."""
+
     def sharing_compilations(self, folder: Path) -> contextlib.AbstractContextManager[None]:
         """Keeps compiled programs in `folder` during the block, if the framework has any."""
         return contextlib.nullcontext()

@@ -77,12 +77,13 @@ class Evaluator:
     def __call__(self, params: Any, model_state: Any) -> dict[str, float]:
         """Returns the same `<split>/<metric>` values on every rank."""
         results: dict[str, float] = {}
-        params, model_state = self._workload.for_evaluation(params, model_state)
-        for split, examples in self._examples.items():
-            values = self._evaluate(split, params, model_state)
-            if split != "train":
-                values["num_examples"] = len(examples)
-            results.update({f"{split}/{name}": value for name, value in values.items()})
+        model = self._workload.for_evaluation(params, model_state)
+        with self._workload.backend.evaluating(*model) as whole:
+            for split, examples in self._examples.items():
+                values = self._evaluate(split, *whole)
+                if split != "train":
+                    values["num_examples"] = len(examples)
+                results.update({f"{split}/{name}": value for name, value in values.items()})
         return results
 
     def _indices(self, split: str, shard: slice) -> np.ndarray:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from algorithmic_efficiency.backends.pytorch import sharded
+
 
 class Meter:
     def __init__(self) -> None:
@@ -30,4 +32,6 @@ class Meter:
 
     def copies(self, params: torch.nn.Module, is_stacked: bool) -> np.ndarray:
         """Returns all weights in one row."""
-        return torch.cat([p.detach().float().flatten() for p in params.parameters()])[None].numpy()
+        sharded.reshard(params)
+        weights = map(sharded.whole, params.parameters())
+        return torch.cat([weight.detach().float().flatten() for weight in weights])[None].numpy()

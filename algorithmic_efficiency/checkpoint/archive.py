@@ -6,6 +6,7 @@ the bytes of each array under their digest. Bytes that rank 0 has too are only i
 
 Format 2 adds state_dict.json, a further tree that names a PyTorch model's evaluated weights, the
 places of tensors that share memory, and the attributes that a `state_dict` leaves out.
+Format 3 adds the `layout` of a sharded array to its facts. See the backends' layouts.py.
 """
 
 import contextlib
@@ -23,7 +24,7 @@ from algorithmic_efficiency.checkpoint import codec
 from algorithmic_efficiency.checkpoint.walk import Node
 from algorithmic_efficiency.io import json_files, text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 STATE = "state.json"
 STATE_DICT = "state_dict.json"

@@ -99,7 +99,9 @@ def _weight_digests(saved: archive.Archive) -> list[str]:
     digests = []
 
     def note(node: Node) -> None:
-        if not node["facts"].get("split_axes"):
+        placements = node["facts"].get("layout", {}).get("placements", ())
+        is_split = node["facts"].get("split_axes") or any(p != ["replicate"] for p in placements)
+        if not is_split:
             digests.append(node["array"])
 
     for node in (module_tensors(saved) or saved.state["params"], saved.state["model_state"]):

@@ -34,6 +34,8 @@ class Version:
     hardware: tuple[int, str] = (8, "V100")
     # Whether the version turns TF32 on. The others leave the frameworks' defaults.
     allows_tf32: bool = False
+    # Full-size workloads that PyTorch compiles by default, besides those of every version.
+    also_compiled: tuple[str, ...] = ()
     # Used where the hyperparameters have no `aux_dropout_rate`. None means `dropout_rate`.
     aux_dropout_rate: float | None = None
 
@@ -100,6 +102,7 @@ _OFFICIAL = (
         self_tuning_factor=1.5,
         hardware=(4, "A100"),
         allows_tf32=True,
+        also_compiled=("imagenet_vit",),
     ),
 )
 

@@ -45,6 +45,8 @@ def resolve(config: RunConfig) -> ResolvedRules:
     spec = registry.workload(config.workload)
     version = rules.version(config.benchmark_version or rules.default_version(spec.name).name)
     goal = _usual_goal(spec, version)
+    if spec.base in version.also_compiled and not spec.bundled_data:
+        spec = dataclasses.replace(spec, compile_by_default=True)
     reasons: list[str] = []
     calibration: Any = {}
     if spec.name not in version.goals:

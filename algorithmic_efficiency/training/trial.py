@@ -77,6 +77,7 @@ class Trial:
         backend.wait_for_device()
         if not summary.launches:
             summary.init_optimizer_state_s = time.perf_counter() - start
+        backend.release_replicas(params)
         self._state = TrainingState(state, params, model_state)
         # From here on each rank draws dropout masks of its own.
         backend.seed(seeds.derive_seed(generators_seed, backend.topology.rank))

@@ -3,12 +3,17 @@
 import torch
 from torch.nn import functional
 
-from algorithmic_efficiency.backends.pytorch.workload import PyTorchWorkload, masked_loss
+from algorithmic_efficiency.backends.pytorch.workload import (
+    PyTorchWorkload,
+    compiled_with_model,
+    masked_loss,
+)
 
 
 class TokenWorkload(PyTorchWorkload):
     has_large_logits = True
 
+    @compiled_with_model
     def loss_fn(
         self,
         label_batch: torch.Tensor,

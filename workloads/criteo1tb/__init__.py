@@ -68,6 +68,7 @@ _CRITEO = WorkloadSpec(
     eval_batch_size=131_072,
     max_eval_shard_size=32_768,
     num_eval_train_examples=83_361_792,
+    cudnn_benchmark=False,
 )
 
 

@@ -45,6 +45,7 @@ _FASTMRI = WorkloadSpec(
     max_eval_shard_size=32,
     num_eval_train_examples=3584,
     compile_by_default=True,
+    compile_loss=True,
 )
 
 

@@ -8,7 +8,11 @@ from torch.nn import functional
 
 from algorithmic_efficiency import spec
 from algorithmic_efficiency.backends.pytorch import layers
-from algorithmic_efficiency.backends.pytorch.workload import PyTorchWorkload, masked_loss
+from algorithmic_efficiency.backends.pytorch.workload import (
+    PyTorchWorkload,
+    compiled_with_model,
+    masked_loss,
+)
 
 from . import INSTANCE_NORM_EPSILON, LAYER_NORM_EPSILON, LEAKY_SLOPE, UNetConfig
 
@@ -109,6 +113,7 @@ class Workload(PyTorchWorkload):
     def output_activation_fn(self, logits_batch: spec.Tensor, framework: str) -> spec.Tensor:
         return logits_batch
 
+    @compiled_with_model
     def loss_fn(
         self,
         label_batch: torch.Tensor,

@@ -27,10 +27,13 @@ class ConformerConfig(SpeechConfig):
             raise InputError(f"width is {self.width}. Choose a multiple of heads, {self.heads}.")
 
 
-_BASE = base_spec(
-    "librispeech_conformer",
-    "Conformer with CTC on 960 hours of read English (LibriSpeech)",
-    ConformerConfig(),
+_BASE = dataclasses.replace(
+    base_spec(
+        "librispeech_conformer",
+        "Conformer with CTC on 960 hours of read English (LibriSpeech)",
+        ConformerConfig(),
+    ),
+    cudnn_benchmark=False,
 )
 
 SPECS = (

@@ -48,7 +48,8 @@ class _Attention(nn.Module):
     def forward(self, values: torch.Tensor, visible: torch.Tensor) -> torch.Tensor:
         projected = self.in_proj(values).unflatten(2, (3, self._heads, -1))
         queries, keys, contents = projected.permute(2, 0, 3, 1, 4)
-        mixed = attend(self.qs(queries), keys, contents, attn_mask=visible)
+        # On CUDA the official workload turns the fused kernels off.
+        mixed = attend(self.qs(queries), keys, contents, fused=not keys.is_cuda, attn_mask=visible)
         if self._temperature != 1:
             mixed = mixed * self._temperature
         return self.out_proj(mixed.transpose(1, 2).flatten(2))

@@ -57,6 +57,7 @@ _WMT = WorkloadSpec(
     max_eval_shard_size=64,
     num_eval_train_examples=3072,
     compile_by_default=True,
+    compile_loss=True,
 )
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from algorithmic_efficiency.backends.base import Backend, Parts
-from algorithmic_efficiency.backends.jax import compilation, sharding, state
+from algorithmic_efficiency.backends.jax import compilation, layouts, sharding, state
 from algorithmic_efficiency.backends.jax.observer import JaxObserver
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
@@ -119,6 +119,14 @@ class JaxBackend(Backend):
             return self._pass_through(batch)
         return jax.device_put(batch, self._along_batch)
 
+    def place_ahead(self, place: Callable[[Any], Any], batch: Any) -> Callable[[], Any]:
+        """Starts the copy at once, so that it overlaps the running steps."""
+        if self.device_type == "cpu" and self.topology.world_size == 1:
+            return super().place_ahead(place, batch)
+        # JAX makes a step wait for the arrays that it reads. Placing needs no other process.
+        placed = place(batch)
+        return lambda: placed
+
     def _from_local_part(self, array: np.ndarray) -> jax.Array:
         rows = len(array) // len(self.sharding.local) * self.sharding.count
         shape = (rows, *array.shape[1:])
@@ -144,6 +152,9 @@ class JaxBackend(Backend):
 
         parts = (part for leaf in jax.tree.leaves(params) for part in local_parts(leaf))
         return all(np.isfinite(self.to_host(part)).all() for part in parts)
+
+    def evaluating(self, params: Any, model_state: Any) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext(jax.tree.map(layouts.replicate, (params, model_state)))
 
     def make_observer(self, workload: Any) -> JaxObserver:
         return JaxObserver(workload)

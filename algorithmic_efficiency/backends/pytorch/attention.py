@@ -9,21 +9,24 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, **options: Any) -> Tensor:
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, *, fused: bool = True, **options: Any
+) -> Tensor:
     """Returns `scaled_dot_product_attention` of the arguments, in a twice differentiable form.
 
     An ordinary backward pass uses the fused kernel. One with `create_graph=True` forms the whole
     matrix of attention weights, and so do forward mode and the transforms of `torch.func`.
+    Without `fused`, every pass does.
     """
 
     def attention(*inputs: Tensor) -> Tensor:
         return functional.scaled_dot_product_attention(*inputs, **options)  # type: ignore[arg-type]
 
     inputs = queries, keys, values
-    if torch.compiler.is_compiling():
+    if fused and torch.compiler.is_compiling():
         # A compiled model has no second derivatives in any case.
         return attention(*inputs)
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if not fused or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         with sdpa_kernel(SDPBackend.MATH):
             return attention(*inputs)
     mixed = attention(*inputs)

@@ -1,11 +1,12 @@
 """The PyTorch backend: one device for each process, and torch.distributed between them."""
 
+import contextlib
 import functools
 import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from algorithmic_efficiency.backends import nesting
 from algorithmic_efficiency.backends.base import Backend, Parts
-from algorithmic_efficiency.backends.pytorch import mesh, state
+from algorithmic_efficiency.backends.pytorch import mesh, sharded, state
 from algorithmic_efficiency.backends.pytorch.observer import PyTorchObserver
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.data.streams import Sharding
@@ -52,15 +53,15 @@ class PyTorchBackend(Backend):
         """If `compile_model` is None, each workload decides whether to use torch.compile."""
         super().__init__(topology)
         if limit_split_size:
-            # CUDA's allocator reads this at its first allocation.
-            settings = filter(None, [os.environ.get("PYTORCH_CUDA_ALLOC_CONF")])
-            os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ",".join([*settings, "max_split_size_mb:256"])
+            _set_allocator_option("max_split_size_mb", "256")
         self.compile_model = compile_model
         self.device = _choose_device(device, topology)
         self.device_type = self.device.type
         self.device_count = topology.world_size
         self.sharding = Sharding(topology.world_size, range(topology.rank, topology.rank + 1))
         if self.device_type == "cuda":
+            if not any(word in _allocator_options() for word in ("expandable_segments", "backend")):
+                _set_allocator_option("expandable_segments", "True")
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
             self._input_stream = torch.cuda.Stream(self.device)
@@ -186,10 +187,26 @@ class PyTorchBackend(Backend):
         return array.numpy(force=True)
 
     def all_finite(self, params: torch.nn.Module) -> bool:
-        return all(parameter.isfinite().all() for parameter in params.parameters())
+        return all(sharded.local(parameter).isfinite().all() for parameter in params.parameters())
+
+    def release_replicas(self, params: torch.nn.Module) -> None:
+        sharded.release_replicas(params)
+
+    @contextlib.contextmanager
+    def evaluating(self, params: torch.nn.Module, model_state: Any) -> Iterator[Any]:
+        # Training and evaluation have tensors of other sizes, and cannot use each other's blocks.
+        self._empty_cache()
+        with sharded.gathered(params):
+            yield params, model_state
+        self._empty_cache()
+
+    def _empty_cache(self) -> None:
+        if self.device_type == "cuda":
+            torch.cuda.empty_cache()
 
     def has_overflowed(self, params: torch.nn.Module) -> bool:
-        tensors = (t for p in params.parameters() for t in (p, p.grad) if t is not None)
+        pairs = ((parameter, parameter.grad) for parameter in params.parameters())
+        tensors = (sharded.local(t) for pair in pairs for t in pair if t is not None)
         # Optimizers square them, which overflows sooner.
         return not all(tensor.detach().float().norm().square().isfinite() for tensor in tensors)
 
@@ -260,6 +277,17 @@ class PyTorchBackend(Backend):
             return tensor.numpy()
 
         return result
+
+
+def _allocator_options() -> str:
+    # PyTorch reads only the first of these that is set.
+    return os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
+
+
+def _set_allocator_option(name: str, value: str) -> None:
+    """Adds to the user's options. CUDA's allocator reads them at its first allocation."""
+    options = filter(None, [_allocator_options(), f"{name}:{value}"])
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ",".join(options)
 
 
 def _choose_device(name: str, topology: Topology) -> torch.device:

@@ -3,6 +3,7 @@
 import torch
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
+from algorithmic_efficiency.backends.pytorch import sharded
 from algorithmic_efficiency.errors import InputError
 
 PIPELINE, DATA = "pipeline", "data"
@@ -26,4 +27,5 @@ def first_rank_of_last_stage(mesh: DeviceMesh) -> int:
 
 def fingerprint(model: torch.nn.Module) -> list[int]:
     """Returns a checksum of each parameter. It sums integers, so rounding cannot change it."""
-    return [int(p.detach().reshape(-1).view(torch.uint8).sum()) for p in model.parameters()]
+    weights = map(sharded.whole, model.parameters())
+    return [int(weight.detach().reshape(-1).view(torch.uint8).sum()) for weight in weights]

@@ -9,13 +9,19 @@ import torch
 from torch import nn
 
 from algorithmic_efficiency.backends.base import Parts
+from algorithmic_efficiency.backends.pytorch import layouts, sharded
 from algorithmic_efficiency.checkpoint import names
+from algorithmic_efficiency.errors import InputError
 
 # The attributes that every module has, and the one that `Module.compile` adds.
 _MODULE_INTERNALS = {*vars(nn.Module()), "_compiled_call_impl"}
 
 
 def dump_tensor(tensor: torch.Tensor, shares_memory: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    if sharded.is_dtensor(tensor):
+        content, of_part = dump_tensor(sharded.local(tensor), shares_memory)
+        of_whole = {"layout": layouts.describe(tensor), "requires_grad": tensor.requires_grad}
+        return content, of_part | of_whole
     facts = {
         "dtype": str(tensor.dtype).removeprefix("torch."),
         "shape": list(tensor.shape),
@@ -65,7 +71,41 @@ def load_tensor(
     device: torch.device,
 ) -> torch.Tensor:
     """Restores a tensor. `Backend.load_array` describes the arguments."""
-    saved = read_tensor(content, facts)
+    saved, layout = read_tensor(content, facts), facts.get("layout")
+    base = sharded.local(base)
+    if layout is None and not sharded.is_dtensor(template):
+        return _load_plain(saved, facts, template, may_overwrite, base, device)
+
+    part = None
+    if template is not None and sharded.is_dtensor(template):
+        layouts.note_mesh(template.device_mesh)  # type: ignore[attr-defined]
+        part = sharded.local(template) if layouts.describe(template) == layout else None
+    if isinstance(template, nn.Parameter):
+        # FSDP keeps a view of each shard, so its memory must stay.
+        if part is None or not _are_alike(part, saved):
+            raise InputError(
+                "Cannot resume: a parameter was saved with another sharding or dtype than it has "
+                "after init_optimizer_state. Shard the model there, and leave it so."
+            )
+        _copy_into(part, saved)
+        return template
+    restored = _load_plain(
+        saved, facts | {"requires_grad": False}, part, may_overwrite, base, device
+    )
+    if template is not None and restored is part:
+        return template
+    restored = restored if layout is None else layouts.distribute(restored, layout)
+    return restored.requires_grad_(facts["requires_grad"])
+
+
+def _load_plain(
+    saved: torch.Tensor,
+    facts: dict[str, Any],
+    template: torch.Tensor | None,
+    may_overwrite: bool,
+    base: torch.Tensor | None,
+    device: torch.device,
+) -> torch.Tensor:
     device = torch.device("cpu") if facts["on_cpu"] else device
     view = facts.get("view")
     if view is None:
@@ -99,7 +139,7 @@ def load_tensor(
 
 
 def memory_id(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return sharded.local(tensor).untyped_storage().data_ptr()
 
 
 def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -139,11 +179,17 @@ def tensors_in_order(module: nn.Module) -> list[torch.Tensor]:
 
 
 def _flatten_module(module: nn.Module) -> Parts:
+    sharded.reshard(module)
+    if sharded.has_unreduced_gradients(module):
+        raise ValueError(
+            "FSDP holds gradients that it has not reduced. Leave set_requires_gradient_sync on "
+            "for the last backward pass of each call of update_params."
+        )
     tensors, parameters = tensors_in_order(module), list(module.parameters())
     # A submission may accumulate gradients over several steps.
     gradients = [parameter.grad for parameter in parameters]
     # It may also keep state in attributes of its own modules, or of the parameters.
-    layers = [layer for layer in module.modules() if names.is_user_code(type(layer).__module__)]
+    layers = [m for m in module.modules() if names.is_user_code(sharded.own_class(m).__module__)]
     attributes = {
         f"module {index}.{name}": value
         for index, layer in enumerate(layers)
@@ -159,6 +205,7 @@ def _flatten_module(module: nn.Module) -> Parts:
 
     def rebuild(items: list[tuple[Any, Any]]) -> nn.Module:
         saved = dict(items)
+        saved.pop("device_mesh", None)
         for tensor, restored in zip(tensors, saved.pop("tensors"), strict=True):
             if restored is not tensor:
                 tensor.data = restored.data
@@ -172,6 +219,10 @@ def _flatten_module(module: nn.Module) -> Parts:
         return module
 
     items = [("tensors", list(tensors)), ("gradients", gradients), *attributes.items()]
+    # A mesh can only come from the initial state. So if the model is sharded any later than that,
+    # the first checkpoint says so, and not the attempt to resume from it.
+    if shard := [parameter for parameter in parameters if sharded.is_dtensor(parameter)]:
+        items.append(("device_mesh", shard[0].device_mesh))  # type: ignore[attr-defined]
     return Parts(items, rebuild, optional=attributes.keys())
 
 

@@ -1,13 +1,15 @@
 """Reads a PyTorch model's weights from a checkpoint, for use outside a run."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
-from algorithmic_efficiency.backends.pytorch import state
+from algorithmic_efficiency.backends.pytorch import layouts, state
 from algorithmic_efficiency.checkpoint.archive import Archive
 from algorithmic_efficiency.checkpoint.walk import Node
 from algorithmic_efficiency.errors import InputError
@@ -15,17 +17,43 @@ from algorithmic_efficiency.errors import InputError
 StateDict = dict[str, torch.Tensor]
 
 
-def read(saved: Archive, node: Node | None) -> Any:
-    """Returns a node's dict or list of CPU tensors. Tied weights are one tensor."""
+class _Part(NamedTuple):
+    """What one rank saved of a tensor."""
+
+    saved: Archive
+    node: Node
+
+    def values(self) -> torch.Tensor:
+        return state.read_tensor(self.saved.read_blob(self.node["array"]), self.node["facts"])
+
+
+def read(ranks: Sequence[Archive], node_of: Callable[[Archive], Node | None]) -> Any:
+    """Returns a dict or list of whole CPU tensors. Tied weights are one tensor.
+
+    Args:
+        ranks: Every rank's part of the checkpoint. A tensor that is not sharded is rank 0's.
+        node_of: Finds the dict or list in one of them.
+    """
     tensors: dict[int, torch.Tensor] = {}
 
-    def load(array: Node) -> torch.Tensor:
-        if array["id"] not in tensors:
-            content = saved.read_blob(array["array"])
-            tensors[array["id"]] = state.read_tensor(content, array["facts"])
-        return tensors[array["id"]]
+    @functools.cache
+    def parts_of(rank: int) -> Any:
+        saved = ranks[rank]
+        return saved.read_plain(node_of(saved), lambda node: _Part(saved, node))
 
-    return saved.read_plain(node, load)
+    def join(path: Any, first: Any) -> Any:
+        if not isinstance(first, _Part):
+            return first
+        if (number := first.node["id"]) not in tensors:
+            layout = first.node["facts"].get("layout")
+            tensors[number] = (
+                layouts.join(layout, lambda rank: pytree.key_get(parts_of(rank), path).values())
+                if layout
+                else first.values()
+            )
+        return tensors[number]
+
+    return pytree.tree_map_with_path(join, parts_of(0), is_leaf=lambda x: isinstance(x, _Part))
 
 
 def name_by_position(tensors: list[torch.Tensor], model: nn.Module) -> StateDict:

@@ -1,6 +1,8 @@
 """The base classes of PyTorch workloads."""
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -49,6 +51,8 @@ class PyTorchWorkload(BaseWorkload):
     averages_ranks_for_evaluation = False
     # DistributedDataParallel must be told, or it waits for their gradients.
     _has_unused_parameters = False
+    is_compiled = False
+    _compiled_loss_fn: Callable[..., Any] | None = None
 
     @property
     def device_mesh(self) -> Any:
@@ -63,6 +67,8 @@ class PyTorchWorkload(BaseWorkload):
         return parameters.pytorch_type(name)
 
     def _init_model(self, rng: spec.RandomState) -> spec.ModelInitState:
+        if self.backend.device_type == "cuda" and not self.pipeline.spec.cudnn_benchmark:
+            torch.backends.cudnn.benchmark = False
         torch.manual_seed(int(rng[0]))
         # Made on the CPU, so that a seed gives the same weights on every device.
         model: Any = self.build_model().to(self.backend.device)
@@ -158,6 +164,22 @@ class PyTorchWorkload(BaseWorkload):
         if self.loss_type == spec.LossType.SIGMOID_CROSS_ENTROPY:
             return logits_batch.sigmoid()
         return logits_batch.softmax(dim=-1)
+
+
+def compiled_with_model(loss_fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a `loss_fn` so that it follows the workload's `compile_loss`."""
+
+    @functools.wraps(loss_fn)
+    def call(workload: PyTorchWorkload, *arguments: Any, **keywords: Any) -> Any:
+        # A submission may be compiling its whole step.
+        is_wanted = not torch.compiler.is_compiling() and workload.pipeline.spec.compile_loss
+        if not (is_wanted and workload.is_compiled):
+            return loss_fn(workload, *arguments, **keywords)
+        if workload._compiled_loss_fn is None:
+            workload._compiled_loss_fn = torch.compile(loss_fn, dynamic=False)
+        return workload._compiled_loss_fn(workload, *arguments, **keywords)
+
+    return call
 
 
 def _average_over_ranks(model: nn.Module) -> None:
