@@ -9,7 +9,7 @@ from algorithmic_efficiency.backends.evaluation import Evaluator
 from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.distributed.topology import Topology
 from algorithmic_efficiency.training import resolved_rules
-from tests.harness import key, make_workload
+from tests.harness import Records, key, make_workload, run
 
 
 @pytest.fixture
@@ -129,3 +129,21 @@ def test_a_loss_is_compiled_only_with_its_model(monkeypatch, name, compile_model
     workload.init_model_fn(key(workload))
     workload.loss_fn(torch.zeros(1, 2, dtype=int), torch.zeros(1, 2, 3))
     assert seen == compiled
+
+
+def test_a_trial_that_began_uncompiled_goes_on_so_where_a_version_now_compiles(tmp_path):
+    compiled_now = """
+        import dataclasses
+        from algorithmic_efficiency.training import resolved_rules
+        def resolve(config, plain=resolved_rules.resolve):
+            rules = plain(config)
+            return dataclasses.replace(
+                rules,
+                spec=dataclasses.replace(rules.spec, compile_by_default=True),
+                version=dataclasses.replace(rules.version, also_compiled=("mnist",)),
+            )
+        resolved_rules.resolve = resolve
+    """
+    run(tmp_path, max_global_steps=1)
+    run(tmp_path, "--resume_last_run", max_global_steps=2, before=compiled_now)
+    assert Records(tmp_path).summary["global_step"] == 2

@@ -15,6 +15,7 @@ from algorithmic_efficiency.io import terminal
 from algorithmic_efficiency.loading import finding, frameworks
 from algorithmic_efficiency.loading.inline import InlineSubmission
 from algorithmic_efficiency.results import identity, layout
+from algorithmic_efficiency.results import summary as summaries
 from algorithmic_efficiency.results.dependencies import SharedDependencies
 from algorithmic_efficiency.results.summary import Summary
 from algorithmic_efficiency.training import display, hooks, log_repair, resolved_rules
@@ -23,6 +24,7 @@ from algorithmic_efficiency.training.experiment import Experiment
 from algorithmic_efficiency.training.process import RunProcess, garbage_collector_paused
 from algorithmic_efficiency.training.profiler import profiling
 from algorithmic_efficiency.training.provenance import Provenance
+from algorithmic_efficiency.training.resolved_rules import ResolvedRules
 from algorithmic_efficiency.training.trial import Trial
 from algorithmic_efficiency.training.trial_spec import TrialSpec, select_trials
 
@@ -68,6 +70,13 @@ def run(
             folder = layout.workload_folder(config, rules.spec.name)
             Experiment(folder, config, trials).check_is_free()
         prepared = open_data(config, rules.spec)
+        if config.micro_batches == "auto":
+            from algorithmic_efficiency.memory import auto
+
+            count = auto.least_micro_batches(config, source, process.start_backend())
+            config = dataclasses.replace(config, micro_batches=str(count))
+        if _continues_uncompiled(config, rules):
+            config = dataclasses.replace(config, torch_compile=False)
 
         context = make_context(config, rules, prepared, source, code, process.start_backend())
         process.tracker.ignore_output(context.folder)
@@ -76,6 +85,16 @@ def run(
         _check_ranks_agree(context, trials)
         _log.info("%s", display.describe_run(context, space))
         return _run_trials(context, trials, process)
+
+
+def _continues_uncompiled(config: RunConfig, rules: ResolvedRules) -> bool:
+    """Release 0.1 did not compile a version's `also_compiled`. Its trials go on as they began."""
+    is_default = config.torch_compile is None and rules.spec.base in rules.version.also_compiled
+    if not (is_default and config.resume_last_run) or config.overwrite:
+        return False
+    trials = layout.workload_folder(config, rules.spec.name).glob("trial_*/")
+    begun = filter(None, map(summaries.read, trials))
+    return any(summary.identity.get("torch_compile") is False for summary in begun)
 
 
 def _check_ranks_agree(context: RunContext, trials: Sequence[TrialSpec]) -> None:

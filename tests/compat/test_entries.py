@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -46,7 +47,8 @@ def unbroken(tmp_path_factory):
     def records(entry, workload, devices):
         folder = tmp_path_factory.mktemp(entry)
         output = launch(folder, entry, workload, devices)
-        assert "warning: " not in output
+        # Only other work on the machine can make the seconds unreliable here.
+        assert not re.search(r"warning: (?!.*waited for a free CPU core)", output)
         return Records(folder), output
 
     return records

@@ -180,3 +180,21 @@ def test_running_out_of_memory_names_a_flag_and_a_value(framework, step, count, 
 def test_a_wrong_count_is_refused(value, message, tmp_path):
     assert message in run(tmp_path, micro_batches=value, status=2).stderr
     assert not (tmp_path / "test").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.end_to_end
+def test_auto_takes_the_fewest_that_fit(tmp_path):
+    """The process reports a machine so small that the whole batch does not fit."""
+    small = """
+        import psutil
+        memory = psutil.virtual_memory()._replace(total={})
+        psutil.virtual_memory = lambda: memory
+    """
+    settings = {"workload": LM, "batch_size": 512, "micro_batches": "auto", "max_global_steps": 1}
+    run(tmp_path, experiment_name="large", before=small.format(2**36), **settings)
+    run(tmp_path, before=small.format(2**27), **settings)
+    large, tight = (Records(tmp_path, name=name) for name in ("large", "test"))
+    assert large.json("meta_data_0.json")["micro_batches"] == 1
+    assert tight.json("meta_data_0.json")["micro_batches"] > 1
+    assert tight.column("validation/loss") == pytest.approx(large.column("validation/loss"))
