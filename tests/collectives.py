@@ -8,17 +8,12 @@ import functools
 import json
 import math
 import re
-import tempfile
-from pathlib import Path
-
-import numpy as np
 
 from algorithmic_efficiency.data.streams import InputQueue
 from algorithmic_efficiency.loading import finding, registry, submission
+from algorithmic_efficiency.memory import generated
 from algorithmic_efficiency.submissions._shared.batches import get_batch_size
-from benchmarks import generated
-from tests.harness import InMemory, key, make_pipeline, make_workload
-from tests.workloads.imagenet_resnet.files import one_image
+from tests.harness import key, make_workload
 
 _KINDS = "all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute|collective-broadcast"
 _COLLECTIVE = re.compile(rf" = (.*?) ({_KINDS})(?:-done)?\(")
@@ -35,17 +30,8 @@ def moved_bytes(program):
     return moved
 
 
-def full_size(name, scratch):
-    data = {
-        "criteo1tb": generated.GeneratedClicks,
-        "fastmri": lambda: make_pipeline("fastmri_mini").prepared,
-        "finewebedu_lm": lambda: InMemory({"tokens": np.ones(10**6, "u2")}, vocab_size=50_257),
-        "imagenet": lambda: one_image(scratch),
-        "librispeech": lambda: generated.generated_speech(scratch / "speech", 32),
-        "ogbg": lambda: generated.generated_molecules(1024),
-        "wmt": lambda: generated.generated_pairs(pairs=10_000),
-    }[registry.workload(name).dataset]()
-    return make_workload(name, "jax", data)
+def full_size(name):
+    return make_workload(name, "jax", generated.DATASETS[registry.workload(name).dataset]())
 
 
 def batch_shapes(workload, size):
@@ -61,8 +47,7 @@ def batch_shapes(workload, size):
     )
 
     def shape_of(array):
-        rest = (320, 320) if pipeline.spec.dataset == "fastmri" and array.ndim == 3 else None
-        shape = (len(array) * size // made, *(rest or array.shape[1:]))
+        shape = (len(array) * size // made, *array.shape[1:])
         return jax.ShapeDtypeStruct(shape, array.dtype, sharding=sharding.along_batch())
 
     return jax.tree.map(shape_of, batch)
@@ -100,9 +85,7 @@ def compiled_step(workload, algorithm, batch_size):
 def measure(name, algorithm):
     import jax
 
-    with tempfile.TemporaryDirectory() as scratch:
-        workload = full_size(name, Path(scratch))
-        compiled, params = compiled_step(workload, algorithm, get_batch_size(name))
+    compiled, params = compiled_step(full_size(name), algorithm, get_batch_size(name))
     gradients = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(params))
     return {"workload": name, "gradients": gradients, "moved": moved_bytes(compiled.as_text())}
 

@@ -113,6 +113,7 @@ class DryRun:
         state.optimizer_state = context.submission.init_optimizer_state(
             self.workload, state.params, state.model_state, hyperparameters, self._key
         )
+        context.backend.release_replicas(state.params)
         self._queue = _SameBatch(self.place_batch)
         clock: Any = types.SimpleNamespace(time_of_day=time.time(), end_of_last_evaluation=0.0)
         self._calls = SubmissionCalls(
@@ -140,4 +141,5 @@ class DryRun:
         self._calls.prepare_for_eval()
         workload, state = self.workload, self._state
         model = workload.for_evaluation(state.params, state.model_state)
-        workload.eval_outputs(*model, workload.place(self._evaluation_batch))
+        with workload.backend.evaluating(*model) as whole:
+            workload.eval_outputs(*whole, workload.place(self._evaluation_batch))
