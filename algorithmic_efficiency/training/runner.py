@@ -76,7 +76,8 @@ def run(
             count = auto.least_micro_batches(config, source, process.start_backend())
             config = dataclasses.replace(config, micro_batches=str(count))
         if _continues_uncompiled(config, rules):
-            config = dataclasses.replace(config, torch_compile=False)
+            spec = dataclasses.replace(rules.spec, compile_by_default=False)
+            rules = dataclasses.replace(rules, spec=spec)
 
         context = make_context(config, rules, prepared, source, code, process.start_backend())
         process.tracker.ignore_output(context.folder)
