@@ -6,8 +6,6 @@ The work of decomposing a factor is taken as the cube of its side. Nothing is ti
 """
 
 import math
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,9 +29,8 @@ def share(stacks: list[tuple[int, Any]]) -> str:
 
 
 def measure(name: str) -> tuple[str, str, str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        workload = full_size(name, Path(scratch))
-        params, _ = jax.eval_shape(workload.init_model_fn, key(workload))
+    workload = full_size(name)
+    params, _ = jax.eval_shape(workload.init_model_fn, key(workload))
     shapes = [arranged.shape for arranged in arrangements(params)]
     shampoo = [
         (sum(region.num_blocks for region in batch), batch[0].block_shape)

@@ -141,5 +141,5 @@ class DryRun:
         self._calls.prepare_for_eval()
         workload, state = self.workload, self._state
         model = workload.for_evaluation(state.params, state.model_state)
-        with workload.backend.evaluating(*model) as whole:
-            workload.eval_outputs(*whole, workload.place(self._evaluation_batch))
+        with workload.backend.evaluating(*model) as (params, model_state):
+            workload.eval_outputs(params, model_state, workload.place(self._evaluation_batch))

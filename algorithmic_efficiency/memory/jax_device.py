@@ -28,6 +28,9 @@ _OPTIONS = {
 }
 # A GPU's compiler orders the operations so as to save memory, and a CPU's to keep its cores busy.
 _OPTIONS_FOR_GPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# A GPU's also respects the barriers of jax.checkpoint. A CPU's does so only with this option and
+# its usual order, which may be the worse one in other ways. So both are tried.
+_OPTIONS_FOR_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 _NOT_COMPILED = "It runs the model, or differentiates it, outside jax.jit and jax.pmap."
 
 
@@ -38,8 +41,8 @@ class JaxDevice(SimulatedDevice):
         super().__init__()
         jax.config.update("jax_num_cpu_devices", count)
         self.backend = JaxBackend(Topology(), "cpu")
-        wanted = _OPTIONS | (_OPTIONS_FOR_GPU if device_type == "cuda" else {})
-        self._options = {name: value for name, value in wanted.items() if _has_option(name, value)}
+        self._is_gpu, self._options = device_type == "cuda", _known(_OPTIONS)
+        self._for_gpu, self._for_barriers = _known(_OPTIONS_FOR_GPU), _known(_OPTIONS_FOR_BARRIERS)
         self._compiles = True
 
     @contextlib.contextmanager
@@ -95,7 +98,7 @@ class JaxDevice(SimulatedDevice):
                 lambda o: _zeros(o, o.sharding), function.eval_shape(*args, **kwargs)
             )
         lowered = function.lower(*args, **kwargs)
-        compiled = lowered.compile(self._options)
+        compiled = self._compile(lowered)
         needs = compiled.memory_analysis()
         added = needs.temp_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes
         self.note(self.live_bytes() + added)
@@ -108,6 +111,15 @@ class JaxDevice(SimulatedDevice):
             if info.donated and isinstance(array, jax.Array):
                 array.delete()
         return jax.tree.map(_zeros, compiled.out_info, compiled.output_shardings)
+
+    def _compile(self, lowered: Any) -> Any:
+        if not self._is_gpu:
+            return lowered.compile(self._options)
+        ways = [self._for_gpu]
+        if "optimization_barrier" in lowered.as_text():
+            ways.append(self._for_barriers)
+        programs = (lowered.compile(self._options | way) for way in ways)
+        return min(programs, key=lambda program: program.memory_analysis().temp_size_in_bytes)
 
 
 class _Compiled:
@@ -127,13 +139,14 @@ class _Compiled:
         return self if owner is None else types.MethodType(self, owner)
 
 
-def _has_option(name: str, value: Any) -> bool:
-    """XLA's options come and go between releases."""
-    try:
-        jax.jit(jnp.negative).lower(1.0).compile({name: value})
-    except RuntimeError:
-        return False
-    return True
+def _known(options: dict[str, Any]) -> dict[str, Any]:
+    """Returns those that this release of XLA has."""
+    known = {}
+    for name, value in options.items():
+        with contextlib.suppress(RuntimeError):
+            jax.jit(jnp.negative).lower(1.0).compile({name: value})
+            known[name] = value
+    return known
 
 
 def _is_tracing() -> bool:

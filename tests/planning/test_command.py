@@ -13,7 +13,7 @@ from algorithmic_efficiency.config import RunConfig
 from algorithmic_efficiency.errors import InputError
 from algorithmic_efficiency.loading import finding
 from algorithmic_efficiency.memory import auto
-from tests.harness import FRAMEWORKS, make_backend, write_submission
+from tests.harness import FRAMEWORKS, Records, make_backend, run, write_submission
 from tests.planning.support import GIB
 from tests.support import algoeff
 
@@ -120,3 +120,10 @@ def test_auto_follows_the_size_of_the_machine(monkeypatch):
     machine.total = GIB / 10
     with pytest.raises(InputError, match="no number that fits"):
         auto.least_micro_batches(*arguments)
+
+
+@pytest.mark.slow
+def test_a_run_with_auto_records_its_number(tmp_path):
+    done = run(tmp_path, micro_batches="auto", max_global_steps=2)
+    assert "With --micro_batches=1, an estimated" in done.output
+    assert Records(tmp_path).json("meta_data_0.json")["micro_batches"] == 1

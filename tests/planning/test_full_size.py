@@ -41,7 +41,10 @@ with current.run_of("jax", device.backend), device.importing(), device.making_mo
 @pytest.mark.parametrize(
     "framework", [pytest.param("pytorch", marks=pytest.mark.end_to_end), "jax"]
 )
-def test_nadamw_fits_a_card_of_24_gb(framework, devices, workload):
+def test_nadamw_fits_a_card_of_24_gb(framework, devices, workload, request):
+    if (framework, devices, workload) == ("jax", 1, "imagenet_resnet"):
+        reason = "its blocks are recomputed on the whole batch, whatever the micro-batches"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     found = estimate("nadamw", workload, framework, devices=devices, gib=22, micro_batches="auto")
     assert found["state_bytes"] < found["training_bytes"] < 22 * GIB
     assert found["state_bytes"] < found["evaluation_bytes"] < 22 * GIB

@@ -129,3 +129,13 @@ def test_an_official_pytorch_submission_recomputes_in_less_memory(tmp_path):
         write_submission(tmp_path, step), "finewebedu_lm", "pytorch", gib=22, micro_batches="auto"
     )
     assert found["micro_batches"] == 2 and found["training_bytes"] < 22 * GIB
+
+
+@pytest.mark.slow
+def test_recomputing_saves_memory_in_jax():
+    options = {"workload_options": "blocks=5", "batch_size": 64, "gib": 0}
+    whole, recomputed = (
+        estimate("nadamw", "imagenet_resnet", "jax", micro_batches=count, **options)
+        for count in (1, 2)
+    )
+    assert recomputed["training_bytes"] < 0.6 * whole["training_bytes"]
