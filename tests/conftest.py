@@ -39,6 +39,16 @@ def pytest_configure(config):
     os.environ["XLA_FLAGS"] = " ".join(flags)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests in longest.txt would take `make test` past 8 minutes. CI runs them after it."""
+    longest = (ROOT / "tests" / "longest.txt").read_text().splitlines()
+    for item in items:
+        if item.nodeid in longest:
+            item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.end_to_end)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache_dir(tmp_path_factory, worker_id, pytestconfig):
     """A cache that all workers share, so each mini is made once and the user's is left alone."""

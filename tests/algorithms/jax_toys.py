@@ -13,7 +13,7 @@ from algorithmic_efficiency.backends.jax import sharding
 class _Toy:
     framework = "jax"
     metrics_logger = None
-    target_metric_name = "accuracy"
+    target_metric_name, higher_is_better = "accuracy", True
 
     def __init__(self, init, step_hint):
         self.init, self.step_hint = init, step_hint

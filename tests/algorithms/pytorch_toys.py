@@ -9,7 +9,7 @@ from algorithmic_efficiency import spec
 class _Toy:
     framework = "pytorch"
     metrics_logger = None
-    target_metric_name = "accuracy"
+    target_metric_name, higher_is_better = "accuracy", True
 
     def __init__(self, init, step_hint):
         self.init, self.step_hint = init, step_hint

@@ -53,7 +53,7 @@ class Flagged(torch.optim.SGD):
         ({}, 0.001, {}, "cosine"),
         ({"learning_rate": 0.1, "beta2": 0.5}, 0.1, {"betas": (0.9, 0.5)}, "cosine"),
         ({"betas": [0, 0.7], "schedule": "wsd"}, 0.001, {"betas": (0.0, 0.7)}, "wsd"),
-        ({"betas": [0.1, 0.7], "beta1": 0.3}, 0.001, {"betas": (0.3, 0.7)}, "cosine"),
+        ({"beta1": 0.3, "beta2": 0.7}, 0.001, {"betas": (0.3, 0.7)}, "cosine"),
     ],
 )
 def test_a_class_trains_as_it_does_in_a_file(point, peak, arguments, schedule):
@@ -138,7 +138,8 @@ def without_a_rate(params, **kwargs):
         (torch.optim.Adam, "pytorch", {"beta1": 2}, "refuses its arguments: Invalid beta"),
         (torch.optim.Adam, "pytorch", {"betas": 0.9}, "a list of 2 numbers"),
         (torch.optim.Adam, "pytorch", {"schedule": "cosin"}, "Did you mean 'cosine'"),
-        (torch.optim.Adam, "pytorch", {"closure": "yes"}, "Choose from: false, true"),
+        (torch.optim.Adam, "pytorch", {"closure": "yes"}, "Write true or false"),
+        (torch.optim.Adam, "pytorch", {"betas": [0.1, 0.7], "beta1": 0.3}, "a part of betas"),
         (torch.optim.Muon, "pytorch", {"split": "none"}, "--hparams=split=adamw"),
         (Odd, "pytorch", {}, "--hparams=size=VALUE"),
         (without_a_rate, "pytorch", {"learning_rate": 0.5}, "takes no learning rate"),

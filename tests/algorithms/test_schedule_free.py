@@ -95,6 +95,7 @@ def test_there_is_no_restart_unless_asked_for():
 def test_restart_rule(metric, values, step, fires):
     class Workload:
         step_hint, target_metric_name = 100, metric
+        higher_is_better = metric == "accuracy"
 
     progress, results = Progress(), evaluations(values, metric)
     assert progress.restart_if_stalled(Workload, results, step) == fires

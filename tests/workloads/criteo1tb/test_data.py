@@ -175,7 +175,7 @@ def test_the_real_size_needs_no_large_array():
 
     class Backend:
         def __init__(self):
-            self.sharding = sharding
+            self.sharding = self.training_sharding = sharding
 
     class Workload:
         num_eval_train_examples = pipeline.spec.num_eval_train_examples

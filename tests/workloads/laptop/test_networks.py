@@ -14,7 +14,13 @@ BLOCKS = {f"ATTENTION_{part}": 2 for part in ("Q", "K", "V", "OUT")} | dict.from
 TYPES = {
     "lm_laptop": {**BLOCKS, "ATTENTION_BIAS": 6, "EMBEDDING": 2, "WEIGHT": 5, "BIAS": 5},
     "graph_laptop": {**dict.fromkeys(NORM, 3), "EMBEDDING": 1, "WEIGHT": 7, "BIAS": 7},
-    "conv_laptop": {"CONV_WEIGHT": 9, "WEIGHT": 1, "BIAS": 10},
+    "conv_laptop": {
+        "CONV_WEIGHT": 9,
+        "WEIGHT": 1,
+        "BIAS": 10,
+        "LAYER_NORM_SCALE": 3,
+        "LAYER_NORM_BIAS": 3,
+    },
     "vit_laptop": {**BLOCKS, "ATTENTION_BIAS": 6, "EMBEDDING": 1, "WEIGHT": 6, "BIAS": 6},
 }
 HIDDEN_MATRICES = {"lm_laptop": 12, "graph_laptop": 6, "conv_laptop": 1, "vit_laptop": 12}
