@@ -39,7 +39,8 @@ def test_mistakes_are_refused_before_anything_starts(tmp_path, options, words):
 @pytest.mark.end_to_end
 def test_on_a_users_workload_the_ladder_is_built_and_nothing_runs_twice(tmp_path):
     idle = write_submission(tmp_path, name="idle.py")
-    settings = {"submissions": f"again=adamw,{idle}"}
+    # Long enough for a quarter of it to beat no training at all.
+    settings = {"submissions": f"again=adamw,{idle}", "steps": 48, "num_seeds": 3}
     done = compare(tmp_path, **settings)
     assert "again shows no measurable difference" in done.stdout
     assert "idle, which has nothing to tune and ran as it is, is worse" in done.stdout
@@ -50,9 +51,9 @@ def test_on_a_users_workload_the_ladder_is_built_and_nothing_runs_twice(tmp_path
     results = tmp_path / "grid" / "results"
     ladder = tuned.read(results / "tuned" / "adamw.json").workloads["line"].runs
     # Nothing is better than AdamW at twice the length, so four times is not needed.
-    assert [run.steps for run in ladder] == [16, 8, 32, 4]
+    assert [run.steps for run in ladder] == [48, 24, 96, 12]
     trials = api.load_results(tmp_path / "grid").trials.query("submission == 'again'")
-    tuning, reruns = (trials.query(f"steps == 16 and study {test}") for test in ("== 0", "> 0"))
+    tuning, reruns = (trials.query(f"steps == 48 and study {test}") for test in ("== 0", "> 0"))
     assert len(tuning) <= search.BUDGET and not {*tuning.seed} & {*reruns.seed}
     winner = tuning.loc[tuning["validation/loss"].idxmin()]
     assert {*reruns.learning_rate} == {winner.learning_rate}

@@ -1,5 +1,6 @@
 """From generated files in the format of the click logs to batches, and the stream at real scale."""
 
+import contextlib
 import gzip
 import itertools
 import tracemalloc
@@ -176,6 +177,9 @@ def test_the_real_size_needs_no_large_array():
     class Backend:
         def __init__(self):
             self.sharding = self.training_sharding = sharding
+
+        def evaluating(self, *model):
+            return contextlib.nullcontext(model)
 
     class Workload:
         num_eval_train_examples = pipeline.spec.num_eval_train_examples
