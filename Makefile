@@ -14,17 +14,10 @@ setup: .venv/.installed
 
 demo: setup
 	@rm -rf $(DEMO)
-	@for algorithm in schedule_free shampoo nadamw; do \
-	  $(BIN)/algoeff run --submission_path=$$algorithm --workload=ogbg_mini \
-	    --framework=$(FRAMEWORK) --tuning_ruleset=self --rng_seed=0 \
-	    --experiment_dir=$(DEMO)/logs --experiment_name=$$algorithm/study_0 || exit; \
-	  echo; \
-	done
-	@$(BIN)/algoeff score --submission_directory=$(DEMO)/logs --output_dir=$(DEMO)/scores \
-	  --workloads=ogbg_mini --compute_performance_profiles
+	@$(BIN)/python -m benchmarks.demo $(DEMO) $(FRAMEWORK)
 
 BENCHMARKS := harness_speed ogbg_speed ogbg_step shampoo_speed workload_speed search_speed \
-  imagenet_speed criteo_speed fastmri_speed sweep_speed memory_estimate
+  imagenet_speed criteo_speed fastmri_speed sweep_speed micro_batch_speed memory_estimate
 
 bench: setup
 	@for name in $(BENCHMARKS); do \
