@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support import DEVICE, ROOT
+from tests.support import DEVICE, QUICK_XLA_FLAGS, ROOT
 
 os.environ.update(
     # Tests run side by side, a core each.
@@ -27,16 +27,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
-    """Most of a JAX test's time would otherwise go on optimising code that runs a few times."""
-    flags = ["--xla_backend_optimization_level=1"]
-    if config.option.markexpr.startswith("not slow"):
-        flags = [
-            "--xla_backend_optimization_level=0",
-            "--xla_cpu_use_fusion_emitters=false",
-            "--xla_cpu_parallel_codegen_split_count=1",
-            "--xla_llvm_disable_expensive_passes=true",
-        ]
-    os.environ["XLA_FLAGS"] = " ".join(flags)
+    is_quick = config.option.markexpr.startswith("not slow")
+    os.environ["XLA_FLAGS"] = QUICK_XLA_FLAGS if is_quick else "--xla_backend_optimization_level=1"
 
 
 @pytest.hookimpl(tryfirst=True)

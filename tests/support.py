@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,13 @@ from tests.processes import ROOT
 GOLDEN = ROOT / "tests" / "golden"
 # Of the workloads that a test makes in its own process. benchmarks/accelerator.py sets it.
 DEVICE = os.environ.get("ALGOEFF_TEST_DEVICE", "cpu")
+# Most of a JAX test's time would otherwise go on optimising code that runs a few times.
+QUICK_XLA_FLAGS = (
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_llvm_disable_expensive_passes=true"
+)
+if metadata.version("jax").startswith("0.10."):
+    QUICK_XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
 
 
 def external(relative):

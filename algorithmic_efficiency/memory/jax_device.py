@@ -22,10 +22,12 @@ _SMALL_BYTES = 2**16
 # The machine code is never run, so the least work goes into it.
 _OPTIONS = {
     "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
+if jax.__version_info__ < (0, 11):
+    # The older code generator is quicker. JAX 0.12 no longer has it, and refuses the option.
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # A GPU's compiler orders the operations so as to save memory, and a CPU's to keep its cores busy.
 _OPTIONS_FOR_GPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # A GPU's also respects the barriers of jax.checkpoint. A CPU's does so only with this option and

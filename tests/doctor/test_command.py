@@ -12,7 +12,7 @@ from algorithmic_efficiency.doctor.processes import ProcessError, Processes
 from algorithmic_efficiency.launch.launcher import Launcher
 from tests.doctor.support import with_nvidia_smi, with_site_code
 from tests.study.support import SUBMISSION
-from tests.support import algoeff
+from tests.support import QUICK_XLA_FLAGS, algoeff
 
 CPU = device.Devices("cpu", ["cpu"])
 WITHOUT_EXTRAS = """
@@ -32,8 +32,7 @@ def end_to_end(test):
 def test_one_framework_and_no_other_extra_is_enough(tmp_path, framework, other):
     env = with_site_code(tmp_path, WITHOUT_EXTRAS.format(other=other))
     env |= {"ALGOEFF_CACHE_DIR": str(tmp_path / "cache"), "NCCL_DEBUG": "WARN"}
-    # Most of JAX's time would go on optimizing programs that run once.
-    env["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    env["XLA_FLAGS"] = QUICK_XLA_FLAGS
     env |= {"NVIDIA_API_KEY": "private", "DATABASE_URL": "private"}
     done = algoeff("doctor", "--timeout=900", env=env, cwd=tmp_path, timeout=1800)
     assert f"\n{framework}\n" in done.stdout and "No findings, 4 passed" in done.stdout
