@@ -47,7 +47,10 @@ def test_a_pytorch_step_moves_nothing_to_or_from_the_host(name, algorithm, monke
     # PyTorch's own CTC takes its lengths as Python numbers. The manual lists this wait.
     monkeypatch.setattr(torch.nn.functional, "ctc_loss", lambda x, *_, **__: x.sum((0, 2)))
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
-    monkeypatch.setattr(torch, "get_device_module", lambda _: torch)
+    module_of = torch.get_device_module
+    monkeypatch.setattr(
+        torch, "get_device_module", lambda d=None: torch if str(d) == "meta" else module_of(d)
+    )
     workload = make_workload(name, "pytorch")
     workload.backend.device = torch.device("meta")
     training, batches = BareTraining(workload, algorithm, "pytorch"), queue(workload)

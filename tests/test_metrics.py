@@ -45,7 +45,7 @@ def test_map_agrees_with_scikit_learn(seed, shape, distinct_scores, shares):
     scores = (random.randint(distinct_scores, size=shape) / distinct_scores).astype(np.float32)
     labels, known = (random.rand(*shape) < share for share in shares)
     expected = [
-        average_precision_score(y[k], s[k])
+        average_precision_score(y[k], s[k].astype(np.float64))
         for s, y, k in zip(scores.T, labels.T, known.T, strict=True)
         if y[k].any()
     ]
