@@ -30,13 +30,8 @@ def test_a_program_is_read():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.end_to_end] * (name == "ogbg"))
-        for name in rules.version("2026").scored
-    ],
-)
+@pytest.mark.end_to_end
+@pytest.mark.parametrize("name", rules.version("2026").scored)
 def test_a_full_size_step_moves_about_its_gradients(name):
     found = measure(name)
     moved = sum(found["moved"].values()) - TIED_BYTES.get(name, 0)

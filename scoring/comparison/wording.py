@@ -53,7 +53,7 @@ def verdict(standing: Standing) -> str:
 def costs(standing: Standing) -> str:
     step, state = (standing.ratio(ALL, name) for name in ("step_cost", "optimizer_state_bytes"))
     parts = [
-        *([] if math.isnan(step) else [f"a step takes {step:.2f} times AdamW's time"]),
+        *([] if math.isnan(step) else [f"a step takes about {step:.1f} times AdamW's time"]),
         *([] if math.isnan(state) else [f"its state takes {state:.2f} times AdamW's memory"]),
     ]
     return f"On these models, {', and '.join(parts)}." if parts else ""
