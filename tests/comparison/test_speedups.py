@@ -117,7 +117,7 @@ def test_the_verdict_the_table_and_names_that_look_like_markup(tmp_path):
         )
     )
     better, same, worse = (" ".join(wording.sentences(board, one)) for one in board.asked)
-    assert "ran as it is, is better than tuned AdamW" in better and "1.50 times" in better
+    assert "ran as it is, is better than tuned AdamW" in better and "about 1.5 times" in better
     assert "place 2, after muon and before adamw" in better
     assert "no measurable difference" in same and "is worse than" in worse
     page = outputs.write(board, tmp_path).read_text()
