@@ -31,9 +31,25 @@ TRIALS = {
     "fully_sharded": ("fully_sharded.py", "pytorch"),
 }
 IN_FORMAT = {2: ["shampoo", "soap", "jax_shardings"], 3: list(TRIALS)}
+# SOAP as it was when it wrote format 2, with a state for each tensor.
+SOAP_BY_TENSOR = """
+import sys
+from tests import hooks
+
+def replace():
+    (module,) = (sys.modules[name] for name in sys.modules if name.endswith(".jax_submission"))
+
+    def by_tensor(*arguments):
+        open({used!r}, "w").close()
+        return module.tensor_by_tensor(*arguments)
+
+    module.group_by_group = by_tensor
+
+hooks.after("load_submission", replace)
+"""
 
 
-def train(folder, name, steps, *flags):
+def train(folder, name, steps, *flags, **settings):
     submission, framework, *own_flags = TRIALS[name]
     run_ranks(
         2 if framework == "pytorch" else 1,
@@ -47,6 +63,7 @@ def train(folder, name, steps, *flags):
         eval_period_steps=STOPPED_AT,
         max_global_steps=steps,
         env={"JAX_NUM_CPU_DEVICES": "2"},
+        **settings,
     )
     return Records(folder, name=name)
 
@@ -55,6 +72,22 @@ def unpack(folder, version):
     with tarfile.open(SAMPLES / f"checkpoint_v{version}.tar.xz") as sample:
         sample.extractall(folder, filter="data")
     return folder / "stopped"
+
+
+def unbroken_losses(folder, name):
+    """The sample's own log, except for SOAP, whose last loss is computed on this machine.
+
+    MNIST's sigmoids saturate, and SOAP scales their tiny gradients up, with the rounding in them.
+    So from one checkpoint, AMD's and Intel's CPUs end 1e-5 apart. Both samples hold the same state.
+    """
+    losses = [float(row["validation/loss"]) for row in read_table(folder / f"{name}.csv")]
+    if name == "soap":
+        stopped, used = unpack(folder / "by_tensor", 2), folder / "used"
+        before = SOAP_BY_TENSOR.format(used=str(used))
+        records = train(stopped, name, LAST_STEP, "--resume_last_run", before=before)
+        assert used.exists()
+        losses[-1] = records.column("validation/loss")[-1]
+    return losses
 
 
 @pytest.mark.parametrize(
@@ -78,7 +111,7 @@ def test_sharded_weights_are_read_whole(tmp_path, version, name):
 )
 def test_a_trial_goes_on_as_it_would_have(tmp_path, version, name):
     records = train(unpack(tmp_path, version), name, LAST_STEP, "--resume_last_run")
-    unbroken = [float(row["validation/loss"]) for row in read_table(tmp_path / f"{name}.csv")]
+    unbroken = unbroken_losses(tmp_path, name)
     assert records.column("preemption_count")[-1] == 1 and unbroken[-1] != unbroken[-2]
     assert records.column("validation/loss") == pytest.approx(unbroken, rel=2e-6)
 
