@@ -6,7 +6,7 @@ import pytest
 
 from algorithmic_efficiency import api
 from algorithmic_efficiency.errors import InputError
-from algorithmic_efficiency.loading import finding, frameworks
+from algorithmic_efficiency.loading import finding, frameworks, importer
 from tests.harness import Records, run, run_ranks, saved_weights
 from tests.support import ROOT, algoeff, python
 
@@ -23,6 +23,8 @@ SHORT = {"eval_splits": "validation", "eval_period_steps": 2, "tuning_ruleset": 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """A working folder with optimizers in files and in packages."""
+    # The folder of a submission that an earlier test loaded would come first on the import path.
+    importer.uninstall()
     files = {
         "mine.py": MINE,
         "both/__init__.py": "from .a import A\nfrom .b import b",
