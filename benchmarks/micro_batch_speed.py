@@ -1,15 +1,16 @@
 """What a step costs in four micro-batches, as a multiple of the whole batch's CPU time.
 
-    python -m benchmarks.micro_batch_speed [pytorch|jax] [MINI ...]
+    python -m benchmarks.micro_batch_speed [pytorch|jax] [MINI ...] [--size=N]
 
-Each mini trains with NAdamW at four times its batch size, so a micro-batch is its usual batch.
-"Recomputing" is the same step without accumulation, as an official submission would take it. The
-three ways take turns, and each figure is from the quickest step of its kind.
+Each mini trains with NAdamW, and a micro-batch is N times its usual batch. With N = 1, much of a
+pass is the framework's overhead, which every micro-batch pays again. "Recomputing" is the same step
+without accumulation, as an official submission would take it. The three ways take turns, and each
+figure is from the quickest step of its kind.
 """
 
+import argparse
 import math
 import os
-import sys
 
 from algorithmic_efficiency import rules
 from algorithmic_efficiency.config import RunConfig
@@ -20,11 +21,12 @@ from algorithmic_efficiency.training.process import RunProcess
 from benchmarks import timing
 
 COUNT, TURNS = 4, 7
+DEFAULT_SIZES = {"pytorch": 16, "jax": 1}
 
 
-def measure(framework: str, workload: str) -> tuple[str, ...]:
+def measure(framework: str, workload: str, usual_batches: int) -> tuple[str, ...]:
     unused = dict.fromkeys(("submission_path", "experiment_dir", "experiment_name"), "unused")
-    size = COUNT * registry.workload(workload).batch_size
+    size = COUNT * usual_batches * registry.workload(workload).batch_size
     config = RunConfig(
         workload=workload, framework=framework, tuning_ruleset="self", batch_size=size, **unused
     )
@@ -53,6 +55,11 @@ def measure(framework: str, workload: str) -> tuple[str, ...]:
 
 
 if __name__ == "__main__":
-    framework, *names = sys.argv[1:] or ["pytorch"]
-    rows = [measure(framework, name) for name in names or rules.SUITES["mini"].workloads]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("framework", nargs="?", default="pytorch", choices=DEFAULT_SIZES)
+    parser.add_argument("minis", nargs="*", default=rules.SUITES["mini"].workloads)
+    parser.add_argument("--size", type=int, metavar="N")
+    given = parser.parse_args()
+    size = given.size or DEFAULT_SIZES[given.framework]
+    rows = [measure(given.framework, name, size) for name in given.minis]
     print(terminal.table(("workload", "whole batch", "accumulating", "recomputing"), rows))
